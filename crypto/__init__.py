@@ -1,0 +1,1 @@
+"""Codecs, ciphers and their kernels, over NumPy arrays and bytes."""
