@@ -1,0 +1,311 @@
+"""Arrays of Paillier ciphertexts that behave like NumPy's."""
+
+import math
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import ArrayLike, NDArray
+
+from . import _paillier_math as core
+from ._errors import InputError, MessageError
+from ._fixed_point import encode, magnitude, objects
+from ._residues import Integer, Residues, SquareRing, spread, thread_count
+
+if TYPE_CHECKING:
+    from .paillier import PublicKey
+
+_MAGIC = b"PAA\x01"
+_HEADER = struct.Struct(f"<4s{core.FINGERPRINT_BYTES}sHHB")  # Then scale, bound's bits, ndim.
+_MOST_SCALE = 0xFFFF
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EncryptedArray:
+    """Encrypted values, made by `PublicKey.encrypt`. It never changes; operations give new ones.
+
+    Each ciphertext holds round(value * 2**scale). A public bound on those integers follows every
+    operation, and one whose result could wrap around the modulus is refused.
+    """
+
+    public: "PublicKey"
+    _values: Residues
+    scale: int
+    _bound: int
+    # Whether the ciphertexts can leave this process without showing how they were computed.
+    _fresh: bool = field(default=False)
+
+    __array_ufunc__ = None  # So that `ndarray @ encrypted` comes to `__rmatmul__`.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._values.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._values.ndim
+
+    @property
+    def size(self) -> int:
+        return self._values.size
+
+    @property
+    def T(self) -> Self:
+        return replace(self, _values=self._values.T)
+
+    def reshape(self, *shape: Any) -> Self:
+        return replace(self, _values=self._values.reshape(*shape))
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, index: Any) -> Self:
+        return replace(self, _values=np.array(self._values[index], copy=None))
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[i] for i in range(len(self)))
+
+    def __bool__(self) -> bool:
+        raise TypeError("An encrypted array has no truth value. Decrypt it first.")
+
+    def __repr__(self) -> str:
+        return f"EncryptedArray(shape={self.shape}, scale={self.scale})"
+
+    def __add__(self, other: "EncryptedArray | ArrayLike") -> Self:
+        other = self._operand(other)
+        scale = max(self.scale, other.scale)
+        left, right = self._at_scale(scale), other._at_scale(scale)
+        bound = left._bound + right._bound
+        check_room(self.public, bound, scale)
+        return self._result(
+            self._map(self._ring.multiply, left._values, right._values), bound, scale
+        )
+
+    __radd__ = __add__
+
+    def __neg__(self) -> Self:
+        return self._result(self._map(self._ring.invert, self._values), self._bound, self.scale)
+
+    def __sub__(self, other: "EncryptedArray | ArrayLike") -> Self:
+        return self + -self._operand(other)
+
+    def __rsub__(self, other: ArrayLike) -> Self:
+        return -self + other
+
+    def __mul__(self, other: ArrayLike) -> Self:
+        return self._times(*self._factors(other))
+
+    __rmul__ = __mul__
+
+    def __matmul__(self, other: ArrayLike) -> Self:
+        return self._matmul(other, on_left=True)
+
+    def __rmatmul__(self, other: ArrayLike) -> Self:
+        return self._matmul(other, on_left=False)
+
+    def sum(self, axis: int | tuple[int, ...] | None = None) -> Self:
+        axes = normalize_axis_tuple(tuple(range(self.ndim)) if axis is None else axis, self.ndim)
+        values = np.moveaxis(self._values, axes, range(len(axes)))
+        terms, shape = math.prod(values.shape[: len(axes)]), values.shape[len(axes) :]
+        check_room(self.public, self._bound * terms, self.scale)
+        return self._result(
+            self._fold(values.reshape(terms, *shape)), self._bound * terms, self.scale
+        )
+
+    def rerandomize(self) -> Self:
+        """The same values under new noise.
+
+        The noise is always the textbook's. The fast kind covers only a subgroup, so the key holder
+        could still read traces of the clear operands beneath it.
+        """
+        ring, n = self._ring, self.public.n
+        values = self._map(
+            lambda x: ring.multiply(x, core.textbook_noise(n, len(x))), self._values, most=16
+        )
+        return replace(self, _values=values, _fresh=True)
+
+    def to_bytes(self, *, rerandomize: bool = True) -> bytes:
+        """A computed array is re-randomised first, unless that is turned off."""
+        array = self.rerandomize() if rerandomize and not self._fresh else self
+        n, bits = self.public.n, self._bound.bit_length()
+        header = _HEADER.pack(_MAGIC, core.fingerprint(n), self.scale, bits, self.ndim)
+        shape = struct.pack(f"<{self.ndim}I", *self.shape)
+        return header + shape + core.write_ciphertexts(n, array._ciphertexts())
+
+    @classmethod
+    def from_bytes(cls, public: "PublicKey", data: bytes) -> Self:
+        if len(data) < _HEADER.size or data[: len(_MAGIC)] != _MAGIC:
+            raise MessageError("The bytes are not an encrypted array, or are of another version.")
+        _, fingerprint, scale, bits, ndim = _HEADER.unpack_from(data)
+        if fingerprint != core.fingerprint(public.n):
+            raise MessageError("The array was encrypted under another key.")
+        start = _HEADER.size + 4 * ndim
+        if len(data) < start or ndim > 32 or bits > public.bits - 2:
+            raise MessageError("The encrypted array's header is damaged.")
+        shape = struct.unpack_from(f"<{ndim}I", data, _HEADER.size)
+        if math.prod(max(1, side) for side in shape) >> 32:
+            raise MessageError("The encrypted array's shape is damaged.")
+        ciphertexts = core.read_ciphertexts(public.n, data, start, math.prod(shape))
+        return cls._received(public, ciphertexts, scale, (1 << bits) - 1).reshape(shape)
+
+    def to_phe(self) -> Any:
+        """An object array of `phe.EncryptedNumber`, or one of them if there are no axes."""
+        from phe import EncryptedNumber
+
+        array = self._at_scale(-(-self.scale // 4) * 4)  # phe's exponents are powers of 16.
+        key, exponent = self.public.to_phe(), -array.scale // 4
+        if array._bound > key.max_int:
+            raise InputError("The values could pass n/3, the most that phe decodes.")
+        numbers = [EncryptedNumber(key, int(c), exponent) for c in array._ciphertexts()]
+        return objects(numbers, self.shape)[()]
+
+    @classmethod
+    def from_phe(cls, public: "PublicKey", numbers: Any, *, bits: int = 64) -> Self:
+        """phe's numbers carry no bound: `bits` promises that all are below 2**bits in magnitude."""
+        from phe import EncryptedNumber
+
+        numbers = np.asarray(numbers, object)
+        if not all(
+            isinstance(x, EncryptedNumber) and x.public_key.n == public.n for x in numbers.flat
+        ):
+            raise InputError("from_phe takes phe's EncryptedNumbers, all under the key given.")
+        scale = max([0, *(-4 * x.exponent for x in numbers.flat)])
+        bound = declared_bound(public, bits, scale)
+        ciphertexts = [x.ciphertext(be_secure=False) for x in numbers.flat]
+        array = cls._received(public, ciphertexts, scale, bound)
+        shifts = objects([1 << (scale + 4 * x.exponent) for x in numbers.flat], array.shape)
+        return array._result(array._powers(shifts), bound, scale).reshape(numbers.shape)
+
+    @classmethod
+    def _received(cls, public: "PublicKey", numbers: list[Integer], scale: int, bound: int) -> Self:
+        ring = core.square_ring(public.n)
+        parts = spread(lambda part: ring.load(numbers[part]), len(numbers), 1024, public.workers)
+        array = cls(public, np.concatenate(parts), scale, bound, True)
+        if math.gcd(int(ring.integers(array._fold(array._values))[0]), public.n) != 1:
+            raise MessageError("The encrypted array is damaged: it holds a non-ciphertext.")
+        return array
+
+    @property
+    def _ring(self) -> SquareRing:
+        return core.square_ring(self.public.n)
+
+    def _ciphertexts(self) -> list[Integer]:
+        ring, flat = self._ring, self._values.ravel()
+        parts = spread(lambda part: ring.integers(flat[part]), self.size, 1024, self.public.workers)
+        return [c for part in parts for c in part]
+
+    def _result(self, values: Residues, bound: int, scale: int) -> Self:
+        return type(self)(self.public, values, scale, bound)
+
+    def _map(
+        self, job: Callable[..., Residues], *arrays: NDArray[Any], most: int = 512
+    ) -> Residues:
+        return elementwise(job, arrays, most, self.public.workers)
+
+    def _fold(self, values: Residues) -> Residues:
+        """The product along the first axis, as a tree so that every lane and core has work."""
+        if len(values) == 0:
+            return np.resize(self._ring.load([1]), values.shape[1:])
+        while len(values) > 1:
+            half = len(values) // 2
+            pairs = self._map(self._ring.multiply, values[:half], values[half : 2 * half])
+            values = np.concatenate([pairs, values[2 * half :]]) if len(values) % 2 else pairs
+        return values.reshape(values.shape[1:])
+
+    def _operand(self, other: "EncryptedArray | ArrayLike") -> "EncryptedArray":
+        if isinstance(other, EncryptedArray):
+            if other.public.n != self.public.n:
+                raise InputError("The two arrays were encrypted under different keys.")
+            return other
+        integers, scale = encode(other, max(self.scale, self.public.fraction_bits))
+        shift = max(0, self.scale - scale)
+        bound, ring, n = magnitude(integers) << shift, self._ring, self.public.n
+        values = self._map(lambda x: ring.load(1 + (m << shift) * n for m in x), integers)
+        return self._result(values, bound, scale + shift)
+
+    def _factors(self, other: ArrayLike) -> tuple[NDArray[np.object_], int]:
+        if isinstance(other, EncryptedArray):
+            raise TypeError("Paillier cannot multiply two encrypted arrays. One must be clear.")
+        return encode(other, self.public.fraction_bits)
+
+    def _at_scale(self, scale: int) -> Self:
+        shift = scale - self.scale
+        return self._times(objects([1 << shift], ()), shift) if shift else self
+
+    def _times(self, factors: NDArray[np.object_], scale: int) -> Self:
+        bound = self._bound * magnitude(factors)
+        check_room(self.public, bound, self.scale + scale)
+        return self._result(self._powers(factors), bound, self.scale + scale)
+
+    def _powers(self, exponents: NDArray[np.object_]) -> Residues:
+        ring = self._ring
+        return self._map(lambda x, e: ring.power(x, e.tolist()), self._values, exponents, most=256)
+
+    def _matmul(self, other: ArrayLike, on_left: bool) -> Self:
+        factors, scale = self._factors(other)
+        places = np.arange(self.size).reshape(self.shape)
+        if on_left:
+            picks, exponents = _pair_terms(places, factors)
+        else:
+            exponents, picks = _pair_terms(factors, places)
+        shape, terms, largest = picks.shape[:-1], picks.shape[-1], magnitude(factors)
+        bound, outputs = self._bound * largest * terms, math.prod(shape)
+        check_room(self.public, bound, self.scale + scale)
+        ring, flat, threads = self._ring, self._values.ravel(), thread_count(self.public.workers)
+        if terms == 0 or outputs == 0:
+            return self._result(np.resize(ring.load([1]), shape), bound, self.scale + scale)
+
+        # With fewer outputs than threads, each long sum is cut into pieces.
+        pieces = max(1, min(threads // outputs, terms // 256))
+        rows = min(-(-outputs // threads), 2**21 // ((largest.bit_length() + 1) * (terms + 32)) + 1)
+        batches = -(-outputs // rows)
+
+        def job(part: slice) -> Residues:
+            piece, batch = divmod(part.start, batches)
+            numbers = np.arange(batch * rows, min(outputs, (batch + 1) * rows))
+            index = (*np.unravel_index(numbers, (1, *shape)), slice(piece, None, pieces))
+            return ring.multi_power(flat, picks[None][index], exponents[None][index])
+
+        partial = np.concatenate(spread(job, pieces * batches, 1, threads))
+        return self._result(self._fold(partial.reshape(pieces, *shape)), bound, self.scale + scale)
+
+
+def elementwise(
+    job: Callable[..., Residues], arrays: tuple[NDArray[Any], ...], most: int, workers: int | None
+) -> Residues:
+    """Broadcast the arrays, and run `job` on flat pieces of them, none longer than `most`."""
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    flat = [np.broadcast_to(array, shape).ravel() for array in arrays]
+    parts = spread(lambda part: job(*(x[part] for x in flat)), math.prod(shape), most, workers)
+    return np.concatenate(parts).reshape(shape)
+
+
+def check_room(public: "PublicKey", bound: int, scale: int) -> None:
+    if bound.bit_length() > public.bits - 2 or scale > _MOST_SCALE:
+        raise InputError(
+            f"The result could overflow: it may need {bound.bit_length()} bits at scale {scale}, "
+            f"and the key holds {public.bits - 2}. Use fewer products, fewer fraction_bits or a "
+            "longer key."
+        )
+
+
+def declared_bound(public: "PublicKey", bits: int, scale: int) -> int:
+    if not isinstance(bits, int) or not 1 <= bits <= public.bits:
+        raise InputError(f"bits is {bits!r}. Give a whole number from 1 to the key's length.")
+    bound = (1 << (bits + scale)) - 1
+    check_room(public, bound, scale)
+    return bound
+
+
+def _pair_terms(left: NDArray[Any], right: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+    """Views with the shape of `left @ right` and one more axis, which lists each sum's terms."""
+    if not left.ndim or not right.ndim or left.shape[-1] != right.shape[max(-2, -right.ndim)]:
+        raise InputError(f"Shapes {left.shape} and {right.shape} do not fit a matrix product.")
+    if right.ndim > 1:
+        right = right.swapaxes(-1, -2)
+        if left.ndim > 1:
+            left, right = left[..., :, None, :], right[..., None, :, :]
+    return tuple(np.broadcast_arrays(left, right))
