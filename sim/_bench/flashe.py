@@ -1,0 +1,69 @@
+"""The codec and FLASHE together, beside the AES that no implementation can avoid."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...crypto._codec import Encoding, Lattice, magnitudes
+from ...crypto._flashe import Masks
+from ...crypto._packing import PIECE, Ring, RingSum
+from ...crypto._sealing import new_key
+from . import Report, interleave
+
+_CLIENTS, _BITS, _WIDTH = 10, 16, 20
+
+
+def _cases(count: int) -> dict[str, Callable[[], object]]:
+    values = np.random.default_rng(0).standard_normal(count, np.float32)
+    sizes, ring, masks = [count], Ring(_WIDTH, count), Masks(new_key(), bytes(8))
+    spans = _CLIENTS * magnitudes(values, sizes)
+    lattice = Lattice.spanning(sizes, spans, _CLIENTS * (2 ** (_BITS - 1) - 1))
+    zeros, buffer = memoryview(bytes(PIECE * 4)), bytearray(PIECE * 4 + 16)
+
+    def openssl() -> None:
+        for index in range(2):
+            stream = masks.stream(index)
+            for start in range(0, count, PIECE):
+                stream.update_into(zeros[: 4 * min(PIECE, count - start)], buffer)
+
+    def encrypt(slot: int = 0) -> bytes:
+        encoding = Encoding(values, 1.0, magnitudes(values, sizes), lattice, [slot], ring.signed)
+        return masks.encrypt(encoding, slot, ring)
+
+    total = RingSum(ring)
+    for slot in range(_CLIENTS):
+        total.add(encrypt(slot))
+    payload = total.to_bytes()
+
+    def decrypt() -> np.ndarray:
+        return lattice.decode(masks.decrypt(payload, range(_CLIENTS), ring), _CLIENTS, values.dtype)
+
+    if np.abs(decrypt() - values).max() > lattice.steps[0]:
+        raise RuntimeError("The benchmark's round trip gave a wrong mean.")
+    return {"openssl": openssl, "encrypt": encrypt, "decrypt": decrypt}
+
+
+def run(quick: bool = False) -> list[Report]:
+    rows = []
+    for count in [120_000] if quick else [1_200_000, 4_000_000, 12_000_000]:
+        seconds = interleave(_cases(count), 3 if quick else 31)
+        rows.append(
+            [
+                f"{count:,}",
+                *(f"{seconds[case] / count * 1e9:.2f}" for case in seconds),
+                *(f"{seconds[case] / seconds['openssl']:.2f}" for case in ("encrypt", "decrypt")),
+            ]
+        )
+    columns = ["values", "OpenSSL ns", "encrypt ns", "decrypt ns"]
+    return [
+        Report(
+            f"FLASHE for {_CLIENTS} clients at {_BITS} bits, one core, time for each value",
+            [*columns, "encrypt / OpenSSL", "decrypt / OpenSSL"],
+            rows,
+            [
+                "OpenSSL: two AES-256-CTR streams of 4 bytes a value, written to cache.",
+                "encrypt: find the range, clip, round, add two masks, pack.",
+                "decrypt: unpack, remove two masks, scale to float32.",
+            ],
+        )
+    ]
