@@ -43,7 +43,7 @@ def thresholds(ranges: ArrayLike, bits: int) -> NDArray[np.float64]:
     try:
         table = np.asarray(ranges, np.float64)
     except (TypeError, ValueError):
-        table = np.empty(0)
+        table = np.empty((0, 0, 0))
     if table.ndim != 3 or table.shape[2] != 3 or len(table) == 0:
         raise MessageError("Ranges must hold (min, max, size) for the same layers of each client.")
     lows, highs, sizes = np.moveaxis(table, 2, 0)

@@ -46,4 +46,4 @@ def objects(items: list[Any], shape: tuple[int, ...]) -> NDArray[np.object_]:
 
 
 def magnitude(integers: Integers) -> int:
-    return max(map(abs, integers.flat), default=0)
+    return max(map(abs, integers.ravel().tolist()), default=0)

@@ -5,7 +5,7 @@ own vectoriser does not find these loops, because they run across independent nu
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from llvmlite import ir
 from numba import types
@@ -28,7 +28,7 @@ class _LanesModel(models.PrimitiveModel):
 
 _lanes = _Lanes()
 # `intrinsic` drops the first parameter, which a type checker cannot follow.
-_intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
+_intrinsic = cast(Callable[[Callable[..., Any]], Any], intrinsic)
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -137,7 +137,7 @@ def products(modulus: Words, one: Rows, values: Rows, picks: Indices, sizes: Ind
             for lane in range(lanes):
                 group = order[batch + lane]
                 if step < sizes[group]:
-                    _put(work, register, lane, values, picks[starts[group] + step])
+                    _put(work, register, lane, values, int(picks[starts[group] + step]))
                 else:
                     _put(work, register, lane, one, 0)
             if step:

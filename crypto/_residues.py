@@ -111,7 +111,7 @@ class SquareRing:
         return self.products(values, picks.ravel(), np.full(len(picks), picks.shape[1]))
 
     def multiply(self, left: Residues, right: Residues) -> Residues:
-        """Element by element. `right` may be a single value."""
+        """Element by element. `right` is as long as `left`, or a single value."""
         picks = np.empty((left.size, 2), np.int64)
         picks[:, 0] = np.arange(left.size)
         picks[:, 1] = left.size + np.arange(right.size)
@@ -185,7 +185,7 @@ class SquareRing:
         return self._records(digits.reshape(-1, 2 * self._limbs))
 
     def _rows(self, values: Residues) -> Rows:
-        flat = np.require(values.ravel(), requirements="CW")
+        flat = np.require(values.ravel(), requirements=("C", "W"))
         return flat.view(np.uint32).reshape(-1, 2 * self._limbs)
 
     def _records(self, rows: Rows) -> Residues:
