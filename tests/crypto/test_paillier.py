@@ -1,5 +1,6 @@
 import math
 import operator
+from pathlib import Path
 
 import numpy as np
 import phe
@@ -261,3 +262,15 @@ def test_we_decrypt_phes_ciphertexts():
         private.decrypt(EncryptedArray.from_phe(public, their_public.encrypt(2**70)))
     with pytest.raises(InputError, match="under the key"):
         EncryptedArray.from_phe(PublicKey(2**2047 + 1), their_public.encrypt(1))
+
+
+def test_the_manuals_example_runs_and_its_room_for_products_is_right():
+    manual = (Path(__file__).parents[2] / "docs" / "paillier.md").read_text(encoding="utf-8")
+    names = {}
+    exec(manual.split("```python")[1].split("```")[0], names)
+    hidden = names["public"].encrypt(1.5)
+    for _ in range(60):
+        hidden = hidden * -1.0
+    assert names["private"].decrypt(hidden) == 1.5
+    with pytest.raises(InputError, match="overflow"):
+        hidden * -1.0
