@@ -1,0 +1,29 @@
+"""Computation on additive shares modulo 2**64, by two or more servers with a dealer's help.
+
+A job says what to compute and how clients encode their part. The dealer calls `deal`. Each
+`Server` then answers one message at a time, a coordinator adds the answers with `combine`, and
+`result` reads the last sum. `run` plays all the roles in one process.
+
+Every party is trusted to follow the protocol. Shares stay hidden while one server keeps to
+itself and the dealer sees none of the exchanges: it knows the mask of every value in them.
+"""
+
+from ._driver import Outcome, run, split
+from ._mean import Adaptive, Mean
+from ._newton import Newton
+from ._protocol import Job, Server, combine, deal, is_last, result
+
+__all__ = [
+    "Adaptive",
+    "Job",
+    "Mean",
+    "Newton",
+    "Outcome",
+    "Server",
+    "combine",
+    "deal",
+    "is_last",
+    "result",
+    "run",
+    "split",
+]
