@@ -6,16 +6,18 @@ From "Falkor: Federated Learning Secure Aggregation Powered by AES-CTR GPU Imple
 import hashlib
 import secrets
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
 
 from ._errors import ConfigError, InputError, MessageError
+from ._falkor_gpu import find_gpu, warn_of_fallback
 from ._falkor_stream import SEED_BYTES, sum_streams
 
 KEY_BYTES = 48
+_GPU_BYTES = 1 << 26  # A core sums less than this sooner than a GPU is woken.
 
 # Format, kind, ring bits, values, client ids, digest of the nonce. The ids and the values follow.
 _HEADER = struct.Struct("<4sHHQQ16s")
@@ -105,8 +107,15 @@ class Masking:
         masked += values.astype(self.word)
         return self.pack(UPLOAD, [client], masked)
 
-    def mask_sum(self, keys: Iterable[bytes], *, threads: int | None = None) -> np.ndarray:
-        """The sum of these keys' masks, on all cores unless `threads` says otherwise."""
+    def mask_sum(self, keys: Sequence[bytes], *, threads: int | None = None) -> np.ndarray:
+        """The sum of these keys' masks, on a GPU or all cores. `threads` keeps it on the CPU."""
+        large = len(keys) * self.length * self.word.itemsize >= _GPU_BYTES
+        if threads is None and large and (gpu := find_gpu()):
+            try:
+                lazy = (derive_seed(key, self.nonce) for key in keys)
+                return gpu.sum_streams(lazy, self.length, self.word)
+            except (MemoryError, RuntimeError) as error:
+                warn_of_fallback(error)
         seeds = [derive_seed(key, self.nonce) for key in keys]
         return sum_streams(seeds, self.length, self.word, threads)
 
@@ -139,7 +148,7 @@ class Masking:
             if set(summed) != set(clients):
                 raise MessageError("The funnel's sum is of other clients than those listed.")
         # Algorithm 2 of the paper has the opposite sign, which gives the negated sum.
-        return masked - self.mask_sum((keys[client] for client in clients), threads=threads)
+        return masked - self.mask_sum([keys[client] for client in clients], threads=threads)
 
     def pack_share(self, server: int, clients: Sequence[int], share: np.ndarray) -> bytes:
         """A share for `open`. It names its server, and its clients by a digest."""
@@ -185,7 +194,8 @@ class Masking:
                 f"The message holds {length} values of {bits} bits, "
                 f"not {self.length} of {self.bits}."
             )
-        count = {UPLOAD: 1, SHARE: 2}.get(kind, count)
+        if kind != SUM:
+            count = 1 if kind == UPLOAD else 2
         if len(payload) != self._size(count):
             raise MessageError(
                 f"The message is short or long: {len(payload)} bytes, not {self._size(count)}."

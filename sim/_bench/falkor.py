@@ -9,8 +9,9 @@ from functools import partial
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from ...crypto._falkor import Masking, new_key
+from ...crypto._falkor import Masking, derive_seed, new_key
 from ...crypto._falkor_funnel import Funnel
+from ...crypto._falkor_gpu import find_gpu
 from ...crypto._falkor_stream import cores
 from . import Report, interleave
 
@@ -44,6 +45,13 @@ def _masks(clients: int, repeats: int) -> Report:
     for threads in sorted({1, min(2, cores()), cores()}):
         cases[f"OpenSSL alone, threads={threads}"] = partial(_raw, size, threads)
         cases[f"Falkor, threads={threads}"] = partial(masking.mask_sum, keys, threads=threads)
+    notes = ["Falkor's time includes PBKDF2, the key schedules and the additions."]
+    if gpu := find_gpu():
+        cases["Falkor, GPU"] = lambda: gpu.sum_streams(
+            (derive_seed(key, masking.nonce) for key in keys), WORDS
+        )
+    else:
+        notes.append("No GPU was measured: that takes an NVIDIA device and the `gpu` extra.")
     seconds = interleave(cases, repeats)
     raw, single = seconds["OpenSSL alone, threads=1"], seconds["Falkor, threads=1"]
     return Report(
@@ -53,7 +61,7 @@ def _masks(clients: int, repeats: int) -> Report:
             [name, f"{t:.3f}", f"{size / t / 1e9:.2f}", f"{raw / t:.2f}", f"{single / t:.2f}"]
             for name, t in seconds.items()
         ],
-        ["Falkor's time includes PBKDF2, the key schedules and the additions."],
+        notes,
     )
 
 

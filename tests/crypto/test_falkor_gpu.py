@@ -1,0 +1,145 @@
+import ctypes
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from blindsum.crypto import _falkor, _falkor_gpu
+from blindsum.crypto._falkor import Masking, new_key
+from blindsum.crypto._falkor_gpu import SOURCE, Gpu, find_gpu
+from blindsum.crypto._falkor_stream import sum_streams
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="module")
+def cupy(tmp_path_factory):
+    """A stand-in for CuPy that runs the real kernels on the host."""
+    compiler = shutil.which("c++")
+    if not compiler:
+        pytest.skip("there is no C++ compiler")
+    path = tmp_path_factory.mktemp("kernels") / "kernels.so"
+    flags = ["-std=c++17", "-O2", "-shared", "-fPIC", f"-I{SOURCE.parent}"]
+    subprocess.run([compiler, *flags, HERE / "falkor_host.cpp", "-o", path], check=True)
+    library = ctypes.CDLL(str(path))
+
+    def get_function(name):
+        def launch(grid, block, arguments):
+            words = [a.ctypes.data if isinstance(a, np.ndarray) else int(a) for a in arguments]
+            packed = (ctypes.c_uint64 * len(words))(*words)
+            library.launch(name.encode(), *(*grid, 1)[:2], *block, packed)
+
+        return launch
+
+    device = SimpleNamespace(id=0, attributes={"MultiProcessorCount": 2})
+    runtime = SimpleNamespace(
+        getDeviceCount=lambda: 1, getDeviceProperties=lambda _: {"name": b"host"}
+    )
+    return SimpleNamespace(
+        __version__="0",
+        RawModule=lambda code: SimpleNamespace(get_function=get_function),
+        asarray=np.array,
+        asnumpy=np.array,
+        zeros=np.zeros,
+        cuda=SimpleNamespace(Device=lambda: device, runtime=runtime),
+    )
+
+
+@pytest.fixture(scope="module")
+def gpu(cupy):
+    return Gpu(cupy)
+
+
+@pytest.fixture
+def installed(cupy, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setattr(_falkor, "_GPU_BYTES", 0)
+    find_gpu.cache_clear()
+    yield
+    find_gpu.cache_clear()
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+def test_nvrtc_compiles_the_kernels_with_32_kib_of_tables_and_no_spills(architecture):
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC's bindings are absent")
+    try:
+        _, program = nvrtc.nvrtcCreateProgram(SOURCE.read_bytes(), b"_falkor.cu", 0, [], [])
+    except RuntimeError:
+        pytest.skip("the NVRTC library is absent")
+    options = [f"--gpu-architecture={architecture}".encode(), b"--ptxas-options=-v"]
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    nvrtc.nvrtcDestroyProgram(program)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log
+    assert log.count(b"32768 bytes smem") == 2
+    assert set(re.findall(rb"(\d+) bytes (?:spill|stack)", log)) == {b"0"}
+    # A block has 65,536 registers at most.
+    assert max(map(int, re.findall(rb"(\d+) registers", log))) * _falkor_gpu._THREADS <= 65_536
+
+
+@given(
+    streams=st.lists(
+        st.tuples(st.binary(min_size=32, max_size=32), st.sampled_from([8, 32, 64, 96, 128])),
+        max_size=40,
+    ),
+    before=st.integers(1, 200),
+    length=st.integers(1, 2500),
+    word=st.sampled_from([np.uint32, np.uint64]),
+)
+def test_kernels_match_openssl_across_wraps_of_the_counter(gpu, streams, before, length, word):
+    seeds = [key + (2**bits - before).to_bytes(16, "big") for key, bits in streams]
+    assert np.array_equal(gpu.sum_streams(seeds, length, word), sum_streams(seeds, length, word))
+
+
+def test_a_server_uses_a_gpu_that_passes_its_check(installed, monkeypatch):
+    masking, keys = Masking(99, b"round 1"), [new_key() for _ in range(70)]
+    expected = masking.mask_sum(keys, threads=1)
+    monkeypatch.setattr(_falkor, "sum_streams", None)
+    monkeypatch.setattr(_falkor_gpu, "_BATCH_BLOCKS", 1)
+    assert np.array_equal(masking.mask_sum(keys), expected)
+
+
+def test_a_gpu_that_computes_wrongly_is_not_used(installed, monkeypatch):
+    table = _falkor_gpu._round_table()
+    table[200] ^= 1
+    monkeypatch.setattr(_falkor_gpu, "_round_table", lambda: table)
+    masking, keys = Masking(99, b"round 1"), [new_key()]
+    with pytest.warns(RuntimeWarning, match="differs from OpenSSL"):
+        assert np.array_equal(masking.mask_sum(keys), masking.mask_sum(keys, threads=1))
+
+
+def test_the_cpu_takes_over_when_the_gpu_runs_out_of_memory(installed, cupy, monkeypatch):
+    def full(*_):
+        raise MemoryError("out of memory")
+
+    assert find_gpu()
+    monkeypatch.setattr(cupy, "zeros", full)
+    masking, keys = Masking(99, b"round 1"), [new_key()]
+    with pytest.warns(RuntimeWarning, match="out of memory"):
+        assert np.array_equal(masking.mask_sum(keys), masking.mask_sum(keys, threads=1))
+
+
+def test_gpu_check_passes_right_kernels_and_says_when_it_cannot_run(installed, monkeypatch, capsys):
+    main = runpy.run_path(str(HERE.parents[1] / "scripts" / "gpu-check"))["main"]
+    monkeypatch.setattr(sys, "argv", ["gpu-check", "--clients", "9", "--words", "100"])
+    assert main() == 0
+    assert capsys.readouterr().out.count(": ok") == 11
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert main() == 2
+
+
+def test_a_real_gpu_matches_openssl():
+    real = find_gpu()
+    if real is None:
+        pytest.skip("there is no GPU, or CuPy is absent")
+    seeds = [new_key() for _ in range(300)]
+    assert np.array_equal(real.sum_streams(seeds, 186_657), sum_streams(seeds, 186_657))
