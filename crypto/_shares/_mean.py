@@ -196,8 +196,7 @@ class Adaptive(Mean):
         (mean,) = yield from blind(party, step[weights])
         m_bits = self._ratio_bits + self._pieces[-1].exponent
         m = m + mean.scaled(math.ldexp(1 - self._beta1, m_bits - 60))
-        update = mean.shifted(30)
-        v = yield from self._second_moment(party, v, update * update)
+        v = yield from self._second_moment(party, v, mean)
         (moment,) = yield from blind(party, v)
         momentum, direction = yield from self._direction(party, m, moment)
         step[weights] = blur(party, direction, _CURVE_BITS)
@@ -205,11 +204,17 @@ class Adaptive(Mean):
         v = moment.scaled(self.beta2) if self.rule == "adam" else v
         return step, np.concatenate([m, v])
 
-    def _second_moment(self, party: Party, v: Words, square: Words) -> Program[Words]:
+    def _second_moment(self, party: Party, v: Words, mean: Blinded) -> Program[Words]:
+        high = mean.shifted(30)
+        square = high * high
         if self.rule != "yogi":
             gain = 1 - self.beta2 if self.rule == "adam" else math.ldexp(1, self._v_bits - 60)
             (blinded,) = yield from blind(party, square)
             return v + blinded.scaled(gain)
+        # A near tie that falls the wrong way moves v by 2 (1 - beta2) for good, so Yogi's square
+        # takes the lower limb too. The 1 stands for that limb's square, and keeps the sum >= 0.
+        (cross,) = yield from blind(party, high * mean.remainder(30))
+        square += cross.scaled(2**-29) + party.public(word(1))
         blinded, excess = yield from blind(party, square, v - square)
         change = blinded.scaled(1 - self.beta2)
         (hidden,), (flip, bit) = yield from together(blind(party, change), is_negative(excess))
