@@ -39,8 +39,7 @@ def encrypt(numbers: Sequence[Fraction], masks: Masks, slot: int) -> bytes:
 
 
 def decrypt(payload: bytes, count: int, masks: Masks, slots: Sequence[int]) -> list[Fraction]:
-    _check_size(payload, count)
-    row = _shift(int.from_bytes(payload), len(payload), masks, slots, -1)
+    row = _shift(int.from_bytes(checked(payload, count)), len(payload), masks, slots, -1)
     check, *sums = (
         Fraction(int.from_bytes(row[start : start + _BYTES]), _UNIT) - LIMIT * len(slots)
         for start in range(0, len(row), _BYTES)
@@ -50,25 +49,28 @@ def decrypt(payload: bytes, count: int, masks: Masks, slots: Sequence[int]) -> l
     return sums
 
 
-def _check_size(payload: bytes, count: int) -> None:
+def checked(payload: bytes, count: int) -> bytes:
     if len(payload) != size(count):
         kind = "short" if len(payload) < size(count) else "oversized"
         raise MessageError(f"{kind} tally: {len(payload)} bytes in place of {size(count)}")
+    return payload
 
 
 class TallySum:
-    """Adds masked rows of `count` numbers."""
+    """Adds masked rows of `count` numbers, or of as many as the first row has."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int | None = None) -> None:
         self._count, self._total = count, 0
 
     def add(self, payload: bytes, /) -> None:
-        _check_size(payload, self._count)
-        self._total += int.from_bytes(payload)
+        count = len(payload) // _BYTES - 1 if self._count is None else self._count
+        self._total += int.from_bytes(checked(payload, count))
+        self._count = count
 
     def merge(self, other: Self, /) -> None:
-        self._total += other._total
+        if other._count is not None:
+            self.add(other.to_bytes())
 
     def to_bytes(self) -> bytes:
-        length = size(self._count)
+        length = size(self._count or 0)
         return (self._total % (1 << 8 * length)).to_bytes(length)

@@ -1,0 +1,24 @@
+"""Simulations: `run` trains, `secure_mean` runs one round, and `load_runs` reads the results."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ._compare import compare
+    from ._records import load_runs
+    from ._run import run
+    from ._secure_mean import secure_mean
+
+__all__ = ["compare", "load_runs", "run", "secure_mean"]
+_HOMES = {"load_runs": "records"}
+
+os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
+os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that the command line starts at once."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"._{_HOMES.get(name, name)}", __name__), name)

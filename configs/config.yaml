@@ -1,0 +1,36 @@
+defaults:
+  - _self_
+  - task: digits
+  - scheme: flashe
+  - partition: iid
+  - optimizer: fedavg
+  - recipe: averaging
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+clients: 10
+rounds: 10
+seed: 0 # Partitions, initial weights, sampling, dropouts and rounding. Never a key.
+participation: 1.0 # The share of clients that is sampled for a round.
+dropout: 0.0 # The chance that a sampled client vanishes before its upload.
+min_clients: 3 # A round with fewer is skipped.
+sparsity: 0.0 # The share of each tensor that a client leaves out.
+sparsity_warmup: 4 # Rounds over which it grows to that.
+min_per_coordinate: 1 # Hold back a coordinate that fewer clients picked.
+insecure: false # Allow parameters below today's minimum.
+execution: real # Or projected: clear sums, with the cipher's cost taken from a sample.
+device: auto
+score_every: 1 # Rounds between scores on the test set. The last round is always scored.
+out: null # The run folder. By default, a new one under outputs/.
+resume: false
+
+# blindsum writes its own run folders, so Hydra makes none.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${out}
+    subdir: ""
+  job:
+    chdir: false

@@ -1,0 +1,2 @@
+# The mean update, weighted by sample counts.
+name: fedavg

@@ -1,0 +1,2 @@
+# Equal shares of shuffled rows.
+name: iid

@@ -1,0 +1,3 @@
+# Each client holds rows of a few labels only.
+name: label
+labels: 2

@@ -1,0 +1,1 @@
+# Clients train locally as the task says, and their models are averaged.

@@ -1,0 +1,2 @@
+# Federated averaging of float32 updates, with no protection.
+name: plain

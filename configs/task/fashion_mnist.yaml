@@ -1,0 +1,11 @@
+# Fashion-MNIST and the MLP of the BatchCrypt paper.
+name: fashion_mnist
+hidden: 128
+download: true
+optimizer: sgd
+lr: 0.05
+momentum: 0.9
+batch_size: 128
+epochs: 1
+steps: null
+threads: 1

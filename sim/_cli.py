@@ -1,0 +1,73 @@
+"""The `blindsum` command. It imports a command's module only when that command runs."""
+
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from ..crypto._errors import InputError
+from ..tasks._task import DataError
+
+# For each command: its arguments and what it does. `_commands/NAME.py` offers `main(arguments)`.
+_COMMANDS = {
+    "run": ("[-m] [KEY=VALUE ...]", "Train under one scheme. -m sweeps over a,b,c values."),
+    "compare": ("['schemes=[A,B]'] [KEY=VALUE ...]", "Train under each scheme, then tabulate."),
+    "list": ("[SCHEME]", "Show schemes with their threat models, and the other choices."),
+    "bench": ("NAME [--quick]", "Time a cipher beside its peers."),
+}
+_EXAMPLES = """Examples:
+  blindsum compare
+  blindsum run task=fashion_mnist scheme=flashe clients=10 rounds=20 out=outputs/first
+  blindsum run -m scheme=plain,flashe clients=10,100 seed=0,1,2
+  blindsum run scheme=flashe --cfg job        # every setting, with its value"""
+
+
+def _help(commands: Sequence[str]) -> str:
+    usage = [
+        f"  blindsum {name} {_COMMANDS[name][0]}\n      {_COMMANDS[name][1]}" for name in commands
+    ]
+    about = "Train one model under each secure-aggregation scheme, and see what each costs."
+    return "\n".join([about, "", "Usage:", *usage, "", _EXAMPLES])
+
+
+def report(error: BaseException) -> int | None:
+    """Print an expected error and give its exit status. Any other is a bug, and gives None."""
+    from ._progress import say
+
+    if isinstance(error, KeyboardInterrupt):
+        say("blindsum: interrupted. resume=true with the same out=DIR goes on from the checkpoint.")
+        return 130
+    if not isinstance(error, InputError | DataError | OSError):
+        return None
+    say(f"blindsum: {error}")
+    return 1 if isinstance(error, OSError) else 2
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
+    name, *rest = arguments or ["--help"]
+    if name in ("-h", "--help", "help") or (name in _COMMANDS and {"-h", "--help"} & set(rest)):
+        print(_help([name] if name in _COMMANDS else list(_COMMANDS)))
+        return 0
+    if name == "--version":
+        from importlib.metadata import version
+
+        print("blindsum", version("blindsum"))
+        return 0
+    if name not in _COMMANDS:
+        from ..strategies._settings import unknown
+
+        raise unknown("command", name, _COMMANDS)
+    logger = logging.getLogger("blindsum")
+    if not logger.handlers:
+        logger.addHandler(logging.StreamHandler())
+        logger.setLevel(logging.INFO)
+    return importlib.import_module(f"._commands.{name}", __package__).main(rest)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        return _dispatch(sys.argv[1:] if arguments is None else arguments)
+    except (Exception, KeyboardInterrupt) as error:
+        if (status := report(error)) is None:
+            raise
+        return status

@@ -1,0 +1,27 @@
+"""`blindsum list`."""
+
+from collections.abc import Sequence
+
+from ...strategies import _registry
+from .._config import GROUPS, choices
+from .._table import show
+
+
+def main(arguments: Sequence[str]) -> int:
+    for name in arguments:
+        scheme = _registry.build(name)
+        show(f"Threat model of {name}", ["", ""], scheme.threat_model().rows(), prose=[1])
+        settings = [[f"scheme.{k}", str(v)] for k, v in _registry.describe(scheme).items()]
+        show("Settings", ["key", "default"], settings, prose=[1])
+    if arguments:
+        return 0
+    rows = []
+    for name in _registry.names():
+        threats = _registry.build(name).threat_model()
+        rows.append([name + " !" * bool(threats.breaks), threats.server_sees, threats.collusion])
+    notes = ["! breaks a rule. `blindsum list NAME` gives a scheme's whole threat model."]
+    show("Schemes", ["scheme", "the server sees", "collusion"], rows, notes, prose=[1, 2])
+    for group in GROUPS:
+        if group != "scheme":
+            show(f"{group.capitalize()}s", [group, ""], list(choices(group).items()), prose=[1])
+    return 0

@@ -1,0 +1,86 @@
+"""`blindsum run`: one job, or a sweep through Hydra's sweeper and launchers."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from .._cli import report
+from .._compare import slug
+from .._config import PACKAGE, explained, plain
+from .._folder import fresh_folder
+from .._progress import say
+from .._records import Run, find_runs
+from .._run import execute
+from .._table import show_runs
+
+
+class _JobError(Exception):
+    """A job failed and has said why. Hydra runs the others, then raises the first of these."""
+
+
+@contextmanager
+def _command_line(arguments: Sequence[str]) -> Iterator[None]:
+    """Hydra reads `sys.argv`, and without this variable prints errors itself and exits."""
+    argv, before = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
+    sys.argv, os.environ["HYDRA_FULL_ERROR"] = ["blindsum run", *arguments], "1"
+    try:
+        yield
+    finally:
+        sys.argv = argv
+        if before is None:
+            del os.environ["HYDRA_FULL_ERROR"]
+
+
+def main(arguments: Sequence[str]) -> int:
+    overrides = [text for text in arguments if "=" in text and not text.startswith("-")]
+    with explained(overrides):
+        parsed = OverridesParser.create().parse_overrides(overrides)
+    swept = [override.key_or_group for override in parsed if override.is_sweep_override()]
+    out = next((str(o.value()) for o in reversed(parsed) if o.key_or_group == "out"), None)
+    sweep = bool({"-m", "--multirun"} & set(arguments))
+    if sweep and out in (None, "None"):
+        out = str(fresh_folder())
+        # Hydra takes the overrides only as one unbroken row.
+        at = arguments.index(overrides[-1]) + 1 if overrides else len(arguments)
+        arguments = [*arguments[:at], f"out={out}", *arguments[at:]]
+    runs: list[Run] = []
+
+    def job(settings: DictConfig) -> None:
+        config, state = plain(settings), HydraConfig.get()
+        if state.mode != RunMode.MULTIRUN:
+            runs.append(execute(config))
+            return
+        own = [text for text in state.overrides.task if text.partition("=")[0].lstrip("+") in swept]
+        name = slug(",".join(own) or f"job={state.job.num}")
+        try:
+            execute(config | {"out": str(Path(str(config["out"]), name))})
+        except Exception as error:
+            say(f"Job {name} failed.")
+            if (status := report(error)) is None:
+                traceback.print_exc()
+            raise _JobError(status or 1) from None
+
+    status, app = 0, hydra.main(f"pkg://{PACKAGE}", "config", version_base="1.3")
+    try:
+        with explained(overrides), _command_line(arguments):
+            launch: Any = app(job)
+            launch()
+    except _JobError as failure:
+        status = failure.args[0]
+    if sweep and out and (found := {run.folder.name: run for run in find_runs(out)}):
+        show_runs(found)
+        print(f"\nRuns: {out}")
+    for run in runs:
+        show_runs({run["scheme"]: run})
+        print(f"\nRun folder: {run.folder}")
+    return status

@@ -1,0 +1,173 @@
+"""Writes a run folder. A file is either whole or as it was, whenever the process dies."""
+
+import fcntl
+import hashlib
+import itertools
+import json
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..crypto._errors import ConfigError, InputError, MessageError
+from ..strategies._layout import Layout
+from ..strategies._model import Model
+from ..strategies._wire import from_bytes, take, to_bytes
+from ._config import Config
+from ._records import CONFIG, FORMAT, ROUNDS, SUMMARY, read_config, read_rounds
+from ._simulation import State
+
+MODEL, CURVE, CHECKPOINT = "model.safetensors", "curve.png", "checkpoint.bin"
+# Settings that may differ when a run is resumed.
+_FREE = ("rounds", "resume", "out", "device", "score_every")
+
+
+class WriteError(OSError):
+    """A run's files cannot be written."""
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    with _writing(path):
+        try:
+            with partial.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def fresh_folder() -> Path:
+    """Make a folder under outputs/ that no other run has."""
+    stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+    for serial in itertools.count(1):
+        folder = Path("outputs", stamp if serial == 1 else f"{stamp}_{serial}")
+        with _writing(folder):
+            folder.parent.mkdir(exist_ok=True)
+            try:
+                folder.mkdir()
+            except FileExistsError:
+                continue
+        return folder
+    raise AssertionError
+
+
+def _json(record: Any, indent: int | None = None) -> bytes:
+    def finite(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: finite(item) for key, item in value.items()}
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return json.dumps(finite(record), indent=indent).encode() + b"\n"
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    # A setting that the stored run does not have came with a later release.
+    for key in (key for key in old if f"{prefix}{key}" not in _FREE):
+        if isinstance(old[key], dict) and isinstance(new.get(key), dict):
+            yield from _differences(old[key], new[key], f"{prefix}{key}.")
+        elif old[key] != new.get(key):
+            yield f"{prefix}{key} was {old[key]!r} and is now {new.get(key)!r}"
+
+
+def check_free(config: Config) -> None:
+    """Refuse to overwrite another run, or to resume one that had other settings."""
+    if config["out"] is None:
+        if config["resume"]:
+            raise ConfigError("resume=true needs out=DIR, the folder of the run to go on with.")
+        return
+    path = Path(str(config["out"]))
+    if any(part.exists() and not part.is_dir() for part in (path, *path.parents)):
+        raise ConfigError(f"out={path} is, or lies under, a file. Choose a folder.")
+    taken = [n for n in (CONFIG, ROUNDS, SUMMARY, MODEL, CURVE, CHECKPOINT) if (path / n).exists()]
+    if taken and not (config["resume"] and CONFIG in taken):
+        raise ConfigError(
+            f"{path} already holds {taken[0]}. Choose another out=DIR, or set resume=true to go "
+            "on with the run there."
+        )
+    if taken:
+        old = read_config(path)
+        if "scheme" not in old:
+            raise ConfigError(f"{path / CONFIG} does not hold a run's settings.")
+        if change := next(_differences(old, config), None):
+            raise ConfigError(f"Cannot resume the run in {path}: {change}.")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    @contextmanager
+    def claim(cls, config: Config) -> Iterator["RunFolder"]:
+        """Hold the folder against other processes."""
+        path = fresh_folder() if config["out"] is None else Path(str(config["out"]))
+        with _writing(path):
+            path.mkdir(parents=True, exist_ok=True)
+            handle = os.open(path, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise ConfigError(f"Another process is running in {path}.") from None
+            except OSError:
+                pass  # Some network file systems have no locks.
+            check_free(config)
+            yield cls(path)
+        finally:
+            os.close(handle)
+
+    def start(self, config: Config, rows: list[dict[str, Any]]) -> None:
+        # JSON first, so that tuples and the like become what any YAML reader takes.
+        settings = json.loads(json.dumps(config | {"out": str(self.path)}, default=repr))
+        write_whole(self.path / CONFIG, yaml.safe_dump(settings, sort_keys=False).encode())
+        write_whole(self.path / ROUNDS, b"".join(map(_json, rows)))
+
+    def append(self, row: dict[str, Any]) -> None:
+        with _writing(self.path / ROUNDS), (self.path / ROUNDS).open("ab") as file:
+            file.write(_json(row))
+
+    def summarise(self, summary: dict[str, Any]) -> None:
+        write_whole(self.path / SUMMARY, _json({"format": FORMAT, **summary}, indent=2))
+
+    def save(self, round_: int, state: State) -> None:
+        with _writing(self.path / ROUNDS), (self.path / ROUNDS).open("ab") as file:
+            os.fsync(file.fileno())  # A checkpoint must never be ahead of the rows.
+        packet = {"round": round_, "model": state.model.to_packet(), "memories": state.memories}
+        body = to_bytes({"format": FORMAT, **packet})
+        write_whole(self.path / CHECKPOINT, hashlib.sha256(body).digest() + body)
+
+    def restore(self, layout: Layout) -> tuple[list[dict[str, Any]], State | None]:
+        """The rounds up to the checkpoint, and the state after them."""
+        path = self.path / CHECKPOINT
+        if not path.exists():
+            return [], None
+        try:
+            data = path.read_bytes()
+            if hashlib.sha256(data[32:]).digest() != data[:32]:
+                raise MessageError("it is damaged")
+            packet = from_bytes(data[32:])
+            if take(packet, "format", int) > FORMAT:
+                raise MessageError("it needs a newer blindsum")
+            model = Model.from_packet(layout, take(packet, "model", dict))
+            rows = read_rounds(self.path)[: packet["round"]]
+            if [row.get("round") for row in rows] != list(range(1, packet["round"] + 1)):
+                raise MessageError(f"{ROUNDS} lacks some of its rounds")
+        except (MessageError, OSError) as error:
+            raise InputError(f"Cannot resume from {path}: {error}.") from None
+        return rows, State(model, packet["memories"])

@@ -1,0 +1,57 @@
+"""What a person sees while a run is going. All of it goes to standard error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+def printable(text: object) -> str:
+    """Users' text, without the control characters that a terminal would obey."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
+
+
+def say(text: str) -> None:
+    _console.print(printable(text), soft_wrap=True)
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+@contextmanager
+def progress(label: str, done: int, total: int) -> Iterator[Callable[[float | None], None]]:
+    """Yields a function to call after each round, with its accuracy if there is one."""
+    live = _console.is_terminal or _console.is_jupyter
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(elapsed_when_finished=True),
+        TextColumn("{task.fields[score]}"),
+        console=_console,
+        disable=not live,
+        auto_refresh=False,  # A drawing thread would be charged to whichever stage it interrupts.
+    )
+    task, score = bar.add_task(printable(label), total=total, completed=done, score=""), ""
+
+    def advance(accuracy: float | None) -> None:
+        nonlocal done, score
+        done, score = done + 1, score if accuracy is None else f"accuracy {accuracy:.1%}"
+        bar.update(task, completed=done, score=score, refresh=True)
+        if not live and done * 5 // total > (done - 1) * 5 // total:
+            say(f"{label}: round {done}/{total} {score}".rstrip())
+
+    if live:
+        bar.start()
+    try:
+        yield advance
+    finally:
+        if live:
+            bar.stop()

@@ -1,0 +1,90 @@
+"""What a cipher adds to a round, scaled up from real rounds on a sample of values."""
+
+import math
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..strategies._ciphered import CipherScheme
+from ..strategies._layout import Layout
+from ..strategies._scheme import Block, Scheme
+from ..strategies._terms import Terms
+from ._costs import Figures
+from ._secure_mean import one_round
+
+BYTES = ("upload_bytes", "download_bytes")
+STAGES = ("encrypt", "decrypt", "aggregate", "offline", "server_offline")
+
+
+@dataclass(frozen=True)
+class Projection:
+    """The real round's figures less those of the same round with clear sums."""
+
+    clients: int
+    sample: int  # Values that each client really encrypted.
+    extra: dict[str, float]
+    setup: dict[str, float]
+
+    @classmethod
+    def measure(cls, scheme: Scheme, terms: Terms, sampled: int, patience: float) -> "Projection":
+        """Grow the sample, in whole ciphertexts, until a round takes about `patience` seconds."""
+        block, count = (scheme.block(terms) or Block(1, 0)).values, terms.layout.count
+        blocks, needed = 1, math.ceil(count / block)
+        _round(scheme, terms, min(block, count), terms.min_clients)  # Caches and worker processes.
+        while True:
+            sample, start = min(blocks * block, count), time.perf_counter()
+            real = _round(scheme, terms, sample, sampled)
+            spent = max(time.perf_counter() - start - real["setup"]["seconds"], patience / 50)
+            if blocks == needed or spent > patience / 2:
+                break
+            blocks = min(needed, math.ceil(blocks * patience / spent))
+        clear = _round(scheme, replace(terms, projected=True), sample, sampled)
+        # A cipher's cost goes by ciphertexts, and that of clear sums by values.
+        extra = {name: _figure(real, name) - _figure(clear, name) for name in (*BYTES, *STAGES)}
+        for name in extra:
+            extra[name] *= needed / blocks
+        padding = (needed * sample / blocks - count) * _clear_bytes(scheme, sampled)
+        extra |= {name: extra[name] + padding for name in BYTES}
+        setup = {name: real["setup"][name] - clear["setup"][name] for name in real["setup"]}
+        return cls(sampled, sample, extra, setup)
+
+    def add_to(self, figures: Figures, summed: int, fetched: float) -> Figures:
+        """`fetched` is how many sums a client opened, on average."""
+        times = {"download_bytes": fetched, "decrypt": fetched, "aggregate": summed / self.clients}
+        added = {name: value * times.get(name, bool(summed)) for name, value in self.extra.items()}
+        seconds = {name: max(x + added.get(name, 0), 0) for name, x in figures["seconds"].items()}
+        return (
+            figures | {name: figures[name] + added[name] for name in BYTES} | {"seconds": seconds}
+        )
+
+    def simulated_seconds(self) -> float:
+        """What the cipher adds to a round on this machine, where the clients take turns."""
+        each = self.extra["encrypt"] + self.extra["offline"]
+        return self.clients * each + sum(
+            self.extra[name] for name in ("decrypt", "aggregate", "server_offline")
+        )
+
+
+def looks_long(scheme: Scheme, terms: Terms, uploads: int) -> bool:
+    block = scheme.block(terms)
+    return bool(
+        block and math.ceil(terms.layout.count / block.values) * block.seconds * uploads > 30
+    )
+
+
+def _clear_bytes(scheme: Scheme, clients: int) -> float:
+    return scheme.width(clients) / 8 if isinstance(scheme, CipherScheme) else 0
+
+
+def _figure(figures: Figures, name: str) -> float:
+    return figures[name] if name in BYTES else figures["seconds"][name]
+
+
+def _round(scheme: Scheme, terms: Terms, count: int, sampled: int) -> Figures:
+    update = {"sample": np.random.default_rng(0).standard_normal(count, np.float32)}
+    terms = replace(terms, layout=Layout.of(update))
+    everyone = terms.clients
+    return one_round(scheme, terms, [update] * everyone, [1] * everyone, range(sampled, everyone))[
+        2
+    ]

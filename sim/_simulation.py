@@ -1,0 +1,176 @@
+"""The real protocol between simulated parties, with every byte and second accounted for."""
+
+import logging
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp.strategy import FedAvg
+
+from ..strategies._coordinator import Coordinator, Outcome, new_run
+from ..strategies._custody import Report, ServerCustody
+from ..strategies._member import Member, Vault
+from ..strategies._meter import Meter, stage
+from ..strategies._metrics import Names, restore
+from ..strategies._mod import secure_mod
+from ..strategies._model import Model
+from ..strategies._scheme import Scheme
+from ..strategies._terms import Terms
+from ..strategies._wire import Packet, unwrap
+from ..tasks._task import Arrays, Trained
+from ._costs import Usage
+from ._grid import LocalGrid
+
+_HISTORY = 8
+_OBSERVER = -2
+Train = Callable[[Arrays, int, int], Trained]
+
+
+@dataclass(frozen=True, repr=False)
+class State:
+    """All that a later run needs to go on, and no key."""
+
+    model: Model
+    memories: list[Packet]  # By party: what its scheme keeps across rounds.
+
+
+@dataclass(frozen=True)
+class Played:
+    outcome: Outcome
+    report: Report | None
+    usage: Usage
+
+
+def _client_app(train: Train, scheme: Scheme, terms: Terms) -> ClientApp:
+    mod = secure_mod.configure(
+        accept=scheme.name, min_clients=terms.min_clients, insecure=True, long_lived=True
+    )
+    app = ClientApp(mods=[replace(mod, _strict=True)])
+
+    @app.train()
+    def _(message: Message, context: Context) -> Message:
+        given = {name: a.numpy() for name, a in message.content.array_records["arrays"].items()}
+        round_ = message.content.config_records["config"]["server-round"]
+        assert isinstance(round_, int)
+        arrays, weight, metrics = train(given, int(context.node_config["partition-id"]), round_)
+        records = {
+            "arrays": ArrayRecord({name: Array(array) for name, array in arrays.items()}),
+            "metrics": MetricRecord({**metrics, "num-examples": weight}),
+        }
+        return Message(RecordDict(dict(records)), reply_to=message)
+
+    return app
+
+
+class Simulation:
+    """`steady` promises that every client takes part in every round, which saves memory."""
+
+    def __init__(
+        self, scheme: Scheme, terms: Terms, train: Train, sampled: int, rounds: int, steady: bool
+    ) -> None:
+        self._scheme, self._terms, self._rounds = scheme, terms, rounds
+        self._strategy = FedAvg(min_train_nodes=sampled, min_available_nodes=1)
+        self._strategy.fraction_train = 0.0  # Exactly min_train_nodes, with no float to round.
+        self.grid = LocalGrid(_client_app(train, scheme, terms), terms.clients, scheme.helpers())
+        self.meter = Meter(memory=2 if steady else _HISTORY + 2)
+
+    @contextmanager
+    def running(
+        self, start: Model, resumed: State | None = None, first: int = 1
+    ) -> Iterator[Usage]:
+        """Set up keys, and yield what that cost."""
+        self._scheme.warm_up()
+        run = None
+        if resumed:
+            start, run = resumed.model, new_run()
+            self._plant(resumed, run)
+        self._coordinator = Coordinator(
+            self.grid,
+            self._strategy,
+            self._scheme,
+            self._terms,
+            start,
+            self._rounds,
+            history=_HISTORY,
+            timeout=0,
+            resumed=run,
+        )
+        with self.grid, self.meter.active(), _quiet():
+            self._coordinator.convene(first)
+            # A fork of one client follows every round, outside the protocol and uncharged.
+            self._observer = Vault(RecordDict(dict(self.grid.contexts[0].state)))
+            yield self._usage()
+
+    def _plant(self, state: State, run: str) -> None:
+        """Each party gets its own state back directly: the server must not see the model."""
+        for party, context in enumerate(self.grid.contexts):
+            vault = Vault(context.state)
+            vault.put("progress", {"run": run})
+            vault.put("memory", state.memories[party])
+            if self._scheme.clients_open and party < self._terms.clients:
+                vault.put("model", state.model.to_packet())
+
+    def _usage(self) -> Usage:
+        seconds = {key: value for key, value in self.meter.drain().items() if key[0] != _OBSERVER}
+        usage = Usage(
+            self._terms.clients, seconds, self.grid.sent.copy(), self.grid.received.copy()
+        )
+        self.grid.sent.clear()
+        self.grid.received.clear()
+        return usage
+
+    def lose(self, parties: Collection[int], before_upload: bool) -> None:
+        """Cut these parties off, either at once or when they are asked for their update."""
+        gone = set() if before_upload else set(parties)
+
+        def loses(party: int, message: Message) -> bool:
+            if party in parties and party not in gone and unwrap(message.content).get("upload"):
+                gone.add(party)
+            return party in gone
+
+        self.grid.loses = loses
+
+    def play(self, round_: int) -> Played:
+        outcome = self._coordinator.play(round_, "train", ConfigRecord())
+        for rejection in outcome.rejections:
+            raise RuntimeError(f"The server rejected node {rejection.node}: {rejection.reason}")
+        report = self._coordinator.custody.reports.get((round_, "train"))
+        if self._scheme.clients_open and not outcome.skipped:
+            report = self._observe(outcome.news, outcome.names)
+        self._coordinator.custody.reports.clear()
+        return Played(outcome, report, self._usage())
+
+    def _observe(self, news: Packet, names: Names) -> Report:
+        with stage(None, _OBSERVER):
+            member = Member(self._observer, self._coordinator.charter.run)
+            member.catch_up(news)
+        (report,) = member.status()["reports"]
+        return Report(restore(names, report["metrics"]), report["notes"])
+
+    def finish(self) -> Usage:
+        self._coordinator.finish()
+        return self._usage()
+
+    @property
+    def model(self) -> Model:
+        custody = self._coordinator.custody
+        if isinstance(custody, ServerCustody):
+            return custody.model
+        return Model.from_packet(self._terms.layout, self._observer.get("model"))
+
+    def state(self) -> State:
+        return State(self.model, [Vault(c.state).get("memory") for c in self.grid.contexts])
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The simulator reports skipped rounds itself."""
+    logger = logging.getLogger("flwr")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,136 @@
+"""Tables for the terminal. Every cell is plain text, whatever a user's names hold."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ._progress import printable
+from ._records import Run
+
+_STAGES = ("train", "encrypt", "aggregate", "decrypt")
+_SOMETIMES = {"helpers": "helpers", "offline": "offline", "server_offline": "server offline"}
+
+
+def show(
+    title: str,
+    columns: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    notes: Iterable[str] = (),
+    prose: Sequence[int] = (),
+    left: Sequence[int] = (),
+) -> None:
+    """Columns in `prose` may wrap. Past the first, all but those and `left` hold figures."""
+    console = Console(highlight=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, show_header=any(columns))
+    for index, column in enumerate(columns):
+        words = index in (0, *prose, *left)
+        justify = "left" if words else "right"
+        table.add_column(Text(printable(column)), justify=justify, no_wrap=index not in prose)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    needed = console.measure(table, options=console.options.update_width(10_000)).maximum
+    if not prose or not console.is_terminal:
+        console.width = max(console.width, needed if not prose else min(needed, 160))
+    console.print()
+    console.print(Text(printable(title), "bold"), soft_wrap=True)
+    console.print(table)
+    for note in notes:
+        console.print(Text(printable(note), "dim"), soft_wrap=True)
+
+
+def size(count: float | None) -> str:
+    if count is None:
+        return "-"
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= scale * 0.9995:
+            return f"{_three(count / scale)} {unit}"
+    return f"{count:.0f} B"
+
+
+def seconds(value: float | None) -> str:
+    if not value:
+        return "-"
+    return f"{_three(value)} s" if value >= 0.9995 else f"{_three(value * 1e3)} ms"
+
+
+def _three(number: float) -> str:
+    return f"{number:.{0 if number >= 99.95 else 1 if number >= 9.995 else 2}f}"
+
+
+def _score(run: Run) -> str:
+    if run["accuracy"] is not None:
+        return f"{run['accuracy']:.2%}"
+    return (
+        ", ".join(f"{k} {v:.4g}" for k, v in list(run["metrics"].items())[:1] if v is not None)
+        or "-"
+    )
+
+
+def _remarks(label: str, run: Run) -> Iterable[str]:
+    if run["status"] != "finished":
+        rounds, error = run["completed_rounds"], run.get("error", "")
+        yield f"{label}: {run['status']} after {rounds} rounds. {error}"
+    if run["insecure"]:
+        yield f"! {label} breaks {'; '.join(run['insecure'])}."
+    if run["skipped_rounds"]:
+        yield f"{label}: {run['skipped_rounds']} round(s) were skipped."
+    if run["clipped"]:
+        yield f"{label}: {run['clipped']:,} values were clipped."
+    if run["remark"]:
+        yield run["remark"]
+
+
+def show_runs(runs: Mapping[str, Run]) -> None:
+    extra = [
+        name for name in _SOMETIMES if any(r["seconds"].get(name, 0) >= 1e-3 for r in runs.values())
+    ]
+    stages = [*_STAGES, "round", *extra]
+    rows, notes = [], []
+    for label, run in runs.items():
+        mark = {key: "~" if source == "projected" else "" for key, source in run["source"].items()}
+        rows.append(
+            [
+                label + " !" * bool(run["insecure"]),
+                mark["accuracy"] + _score(run),
+                mark["upload_bytes"] + size(run["upload_bytes"]),
+                mark["download_bytes"] + size(run["download_bytes"]),
+                *(
+                    mark["seconds"] * (name != "train" and bool(run["seconds"].get(name)))
+                    + seconds(run["seconds"].get(name))
+                    for name in stages
+                ),
+                run["threat_model"]["server_sees"],
+            ]
+        )
+        notes += _remarks(label, run)
+    facts = [
+        text.format(values.pop())
+        for key, text in (
+            ("task", "{}"),
+            ("parameters", "{:,} parameters"),
+            ("clients", "{} clients"),
+            ("rounds", "{} rounds"),
+        )
+        if len(values := {run[key] for run in runs.values()}) == 1
+    ]
+    projected = any("~" in cell for row in rows for cell in row[1:-1])
+    legend = (
+        "Means for one round: bytes and times for one client, and aggregate for the server. "
+        "round is all online compute, with no network. "
+        + (
+            "~ marks a projected figure; the rest are measured."
+            if projected
+            else "All are measured."
+        )
+    )
+    columns = ["scheme", "accuracy", "up", "down", *(_SOMETIMES.get(s, s) for s in stages)]
+    show(
+        ", ".join(facts),
+        [*columns, "the server sees"],
+        rows,
+        [legend, *dict.fromkeys(notes)],
+        left=[len(columns)],
+    )

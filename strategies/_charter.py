@@ -1,0 +1,71 @@
+"""The charter of one attempt at a run: its scheme and terms, and the keys dealt under them."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+from ..crypto._errors import MessageError
+from ..crypto._sealing import Identity, new_key
+from . import _registry
+from ._scheme import Scheme, Seat
+from ._terms import Terms
+from ._wire import Packet, from_bytes, take, to_bytes
+
+
+@dataclass(frozen=True)
+class Charter:
+    run: str
+    attempt: int
+    scheme: Scheme
+    terms: Terms
+
+    def to_bytes(self) -> bytes:
+        scheme, terms = _registry.describe(self.scheme), self.terms.to_packet()
+        return to_bytes(
+            {"run": self.run, "attempt": self.attempt, "scheme": scheme, "terms": terms}
+        )
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Charter":
+        packet = from_bytes(data)
+        scheme = _registry.build(take(packet, "scheme", dict))
+        terms = Terms.from_packet(take(packet, "terms", dict))
+        return cls(take(packet, "run", str), take(packet, "attempt", int), scheme, terms)
+
+    @cached_property
+    def context(self) -> bytes:
+        """Every key depends on this, so parties that were told different terms share none."""
+        return hashlib.sha256(self.to_bytes()).digest()
+
+    @cached_property
+    def roles(self) -> list[str]:
+        return ["client"] * self.terms.clients + list(self.scheme.helpers())
+
+
+def read_peers(packet: Packet) -> dict[int, bytes]:
+    """Public keys by party, from a list of pairs."""
+    peers = {}
+    for pair in take(packet, "peers", list):
+        match pair:
+            case [int(party), bytes(key)] if key not in peers:
+                peers[key] = party
+            case _:
+                raise MessageError("malformed message: a public key is invalid or listed twice")
+    return {party: key for key, party in peers.items()}
+
+
+def deal(charter: Charter, identity: Identity, party: int, peers: dict[int, bytes]) -> Packet:
+    """Make fresh keys, and seal each client's to it and to its place in the run."""
+    seat = Seat(charter.terms, party, identity, peers, charter.context)
+    group_key, keys = new_key(), charter.scheme.deal(charter.terms)
+    sealed = [
+        seat.seal(slot, group_key + secret, b"keys %d" % slot)
+        for slot, secret in enumerate(keys.secrets)
+    ]
+    return {"public": keys.public, "sealed": sealed}
+
+
+def receive(seat: Seat, dealer: int, sealed: bytes) -> tuple[bytes, bytes]:
+    """The group's key and the scheme's secret."""
+    opened = seat.unseal(dealer, sealed, b"keys %d" % seat.party)
+    return opened[:32], opened[32:]

@@ -1,0 +1,249 @@
+"""The protocol of every scheme whose clients share a key: agree on ranges, quantise, encrypt.
+
+Such a scheme supplies only a cipher for vectors of integers.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..crypto import _tally
+from ..crypto._accumulator import Accumulator
+from ..crypto._codec import MARGIN, Encoding, Lattice
+from ..crypto._errors import ConfigError, MessageError
+from ..crypto._packing import Pieces, Ring, RingSum
+from ._ranges import TOTALS, Ranges, SecretRanges, tally_masks
+from ._scheme import (
+    Aggregator,
+    Client,
+    ErrorBound,
+    Mean,
+    Round,
+    Scheme,
+    Seat,
+    Step,
+    ThreatModel,
+    Update,
+)
+from ._settings import check_number, check_whole
+from ._terms import Terms, Turn
+from ._wire import Packet, take, take_slots, to_bitmap
+
+
+def shared_key_threats(assumption: str, *leaks: str) -> ThreatModel:
+    return ThreatModel(
+        server_sees="ciphertexts only",
+        keys="the clients share one key, and the server has none",
+        model="the clients; the server has only the initial weights",
+        collusion="the server with any one client opens every update",
+        leaks=(
+            "to the server: who took part in each round, the mean metrics, the number of values "
+            "clipped",
+            "to the clients: each round's mean update, summed ranges and total sample count; "
+            "totals over different sets of clients can give away one client's count",
+            *leaks,
+        ),
+        assumption=f"{assumption}; the server follows the protocol",
+    )
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all parties know about one vector sum."""
+
+    terms: Terms
+    turn: Turn
+    invited: Sequence[int]  # The clients that answered the survey. Any subset may upload.
+    ring: Ring  # Its signed range holds the sum of the uploads' magnitudes.
+
+
+class Cipher:
+    """Adds vectors of integers. This base leaves them in the clear."""
+
+    def encrypt(self, values: Pieces, job: Job, seat: Seat) -> bytes:
+        return job.ring.pack(map(job.ring.words, values))
+
+    def accumulator(self, job: Job, public: bytes) -> Accumulator:
+        return RingSum(job.ring)
+
+    def finish(self, total: Accumulator, slots: Sequence[int], job: Job) -> bytes:
+        """The server's last step, once it knows whose uploads are in the sum."""
+        return total.to_bytes()
+
+    def decrypt(self, payload: bytes, slots: Sequence[int], job: Job, seat: Seat) -> Pieces:
+        return map(job.ring.centre, job.ring.unpack(payload))
+
+    def prepare(self, turn: Turn, seat: Seat) -> None:
+        """Use idle time before the turn, and leave the result in `seat.pantry`."""
+
+
+class CipherScheme(Scheme):
+    clients_open: ClassVar[bool] = True
+    dealer: ClassVar[str | None] = "client"
+    exact: ClassVar[bool] = True
+
+    @abstractmethod
+    def cipher(self, terms: Terms) -> Cipher: ...
+
+    @abstractmethod
+    def ranges(self) -> Ranges: ...
+
+    @abstractmethod
+    def levels(self, clients: int) -> int:
+        """The steps into which a span is divided."""
+
+    def width(self, clients: int) -> int:
+        """Bits for any sum, in which each client's rounding may have added one step."""
+        return (self.levels(clients) + clients - 1).bit_length() + 1
+
+    def settle(self, sums: Pieces, job: Job, notes: dict[str, float]) -> Pieces:
+        """A last change to the decrypted sums, before they are scaled."""
+        return sums
+
+    def error_bound(self, terms: Terms) -> ErrorBound:
+        return ErrorBound(MARGIN * terms.clients / self.levels(terms.clients))
+
+    def client(self, seat: Seat, turn: Turn) -> Client:
+        return _Client(self, seat, turn)
+
+    def aggregator(self, terms: Terms, public: bytes) -> Aggregator:
+        return _Aggregator(self, public)
+
+    def _job(self, terms: Terms, turn: Turn, invited: Sequence[int]) -> tuple[Cipher, Job]:
+        ring = Ring(self.width(len(invited)), terms.layout.count)
+        cipher = Cipher() if terms.projected else self.cipher(terms)
+        return cipher, Job(terms, turn, invited, ring)
+
+
+@dataclass(frozen=True)
+class ClippedScheme(CipherScheme):
+    """With secret ranges, and optional clipping to a fixed size or to a multiple of the RMS."""
+
+    clip: float | None = None
+    clip_sigmas: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("clip", "clip_sigmas"):
+            if getattr(self, name) is not None:
+                check_number(f"scheme.{name}", getattr(self, name))
+
+    def ranges(self) -> Ranges:
+        return SecretRanges(self.clip, self.clip_sigmas)
+
+
+@dataclass(frozen=True)
+class QuantizedScheme(ClippedScheme):
+    """With the standard codec: `bits` a value, and headroom for the number of clients."""
+
+    bits: int = 16
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_whole("scheme.bits", self.bits, 2, 48)
+
+    def levels(self, clients: int) -> int:
+        return clients * (2 ** (self.bits - 1) - 1)
+
+    def check(self, terms: Terms) -> None:
+        if (excess := self.width(terms.clients) - 64) > 0:
+            raise ConfigError(
+                f"{terms.clients} clients with {self.bits}-bit values need {64 + excess} bits, "
+                f"and 64 is the most. Set scheme.bits to {self.bits - excess} or less."
+            )
+
+
+class _Client(Client):
+    def __init__(self, scheme: CipherScheme, seat: Seat, turn: Turn) -> None:
+        super().__init__(seat, turn)
+        self._scheme, self._ranges = scheme, scheme.ranges()
+        self._masks = tally_masks(seat, turn, TOTALS)
+
+    def steps(self) -> Sequence[Step]:
+        return [self._survey, self._upload] if self.terms.layout.count else [self._totals]
+
+    def prepare(self) -> None:
+        if self.terms.layout.count and not self.terms.projected:
+            self._scheme.cipher(self.terms).prepare(self.turn, self.seat)
+
+    def _survey(self, update: Update, request: Packet) -> Packet:
+        return {"survey": self._ranges.survey(update, self.seat, self.turn)}
+
+    def _upload(self, update: Update, request: Packet) -> Packet:
+        cipher, job, spans = self._agreed(request)
+        if self.seat.party not in job.invited:
+            raise MessageError("foreign message: the ranges leave this client out")
+        encoding = Encoding(
+            update.values,
+            update.weight,
+            self._ranges.limits(update, spans, self.terms),
+            self._lattice(spans, job),
+            [self.terms.seed, self.turn.round, self.seat.party],
+            job.ring.signed,
+        )
+        payload = cipher.encrypt(encoding, job, self.seat)
+        return {"values": payload, **self._totals(update, request, encoding.clipped)}
+
+    def _totals(self, update: Update, request: Packet, clipped: int = 0) -> Packet:
+        weight = Fraction(update.weight)
+        numbers = [weight, Fraction(clipped), *(weight * extra for extra in update.extras)]
+        return {"totals": _tally.encrypt(numbers, self._masks, self.seat.party)}
+
+    def _agreed(self, plan: Packet) -> tuple[Cipher, Job, NDArray[np.float64]]:
+        invited = take_slots(plan, "invited", self.terms.clients)
+        if len(invited) < self.terms.min_clients:
+            raise MessageError(f"ranges of {len(invited)} clients, fewer than min_clients")
+        spans = self._ranges.spans(take(plan, "ranges", bytes), invited, self.seat, self.turn)
+        return *self._scheme._job(self.terms, self.turn, invited), spans
+
+    def _lattice(self, spans: NDArray[np.float64], job: Job) -> Lattice:
+        levels = self._scheme.levels(len(job.invited))
+        return Lattice.spanning(self.terms.layout.sizes, spans, levels)
+
+    def open(self, aggregate: Packet, slots: Sequence[int]) -> Mean:
+        totals, count = take(aggregate, "totals", bytes), take(aggregate, "extras", int) + 2
+        weight, clipped, *extras = _tally.decrypt(totals, count, self._masks, slots)
+        layout, notes = self.terms.layout, {"clipped": float(clipped)}
+        extras = [extra / weight for extra in extras]
+        if not layout.count:
+            return Mean(np.empty(0, layout.dtype), extras, notes)
+        cipher, job, spans = self._agreed(aggregate)
+        sums = cipher.decrypt(take(aggregate, "values", bytes), slots, job, self.seat)
+        sums = self._scheme.settle(sums, job, notes)
+        return Mean(
+            self._lattice(spans, job).decode(sums, float(weight), layout.dtype), extras, notes
+        )
+
+
+class _Aggregator(Aggregator):
+    def __init__(self, scheme: CipherScheme, public: bytes) -> None:
+        self._scheme, self._public = scheme, public
+
+    def collect(self, round_: Round) -> Packet:
+        totals = _tally.TallySum()
+
+        def read_totals(reply: Packet) -> bytes:
+            return _tally.checked(take(reply, "totals", bytes), round_.extras + 2)
+
+        if not round_.terms.layout.count:
+            round_.ask({}, lambda _, reply: totals.add(read_totals(reply)), upload=True)
+            return {"totals": totals.to_bytes(), "extras": round_.extras}
+
+        pool = self._scheme.ranges().pool(round_.terms)
+        round_.ask({}, lambda _, reply: pool.add(take(reply, "survey", bytes)))
+        plan = {"invited": to_bitmap(round_.slots), "ranges": pool.to_bytes()}
+        cipher, job = self._scheme._job(round_.terms, round_.turn, round_.slots)
+        total = cipher.accumulator(job, self._public)
+
+        def absorb(_: int, reply: Packet) -> None:
+            row = read_totals(reply)
+            total.add(take(reply, "values", bytes))
+            totals.add(row)
+
+        round_.ask(plan, absorb, upload=True)
+        values = cipher.finish(total, round_.slots, job)
+        return {**plan, "values": values, "totals": totals.to_bytes(), "extras": round_.extras}

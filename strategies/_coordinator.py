@@ -1,0 +1,188 @@
+"""The server's side of a run: set-up, turns and the last synchronisation."""
+
+import secrets
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+from flwr.app import ConfigRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import FedAvg
+
+from ..crypto._errors import ConfigError, MessageError
+from ._charter import Charter
+from ._custody import ClientCustody, Custody, ServerCustody
+from ._link import Link, Rejection, log
+from ._meter import stage
+from ._metrics import Names
+from ._model import Model
+from ._round import LiveRound, SkippedError
+from ._scheme import Scheme
+from ._setup import Candidate, enrol, greet, welcomes
+from ._terms import Kind, Terms, Turn
+from ._wire import Packet
+
+# Seconds to wait for nodes that the scheme needs beyond the strategy's own minimum.
+_GRACE = 10.0
+
+
+def new_run() -> str:
+    return secrets.token_hex(8)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    turn: Turn
+    asked: list[int]
+    summed: list[int]  # The clients in the sum: none if the turn was skipped.
+    skipped: str | None
+    rejections: list[Rejection]
+    news: Packet  # What takes an up-to-date client through this turn.
+    names: Names
+
+
+class Coordinator:
+    """`start` is the initial model, or a later one that the clients of the run `resumed` hold."""
+
+    def __init__(
+        self,
+        grid: Grid,
+        strategy: FedAvg,
+        scheme: Scheme,
+        terms: Terms,
+        start: Model,
+        rounds: int,
+        *,
+        history: int = 8,
+        timeout: float = 3600,
+        resumed: str | None = None,
+    ) -> None:
+        self._strategy, self._rounds = strategy, rounds
+        self._link = Link(grid, resumed or new_run(), timeout)
+        self.charter = Charter(self._link.run, 0, scheme, terms)
+        self.custody: Custody = (
+            ClientCustody(None if resumed else start, start.version, history)
+            if scheme.clients_open
+            else ServerCustody(start)
+        )
+        self.nodes: list[int] = []  # By party.
+        self._seated: set[int] = set()
+        self._ignored: set[int] = set()  # Nodes that refused, or that have no role here.
+
+    def convene(self, round_: int = 1) -> None:
+        """Wait for the nodes, and set up the first keys."""
+        strategy, terms = self._strategy, self.charter.terms
+        least = max(strategy.min_available_nodes, strategy.min_train_nodes)
+        self._wait(least, self._link.timeout)
+        helpers = len(self.charter.scheme.helpers())
+        nodes = self._wait(max(least, terms.min_clients) + helpers, min(_GRACE, self._link.timeout))
+        with stage("setup"):
+            self._seat(self.charter, self._greet(self.charter, nodes), round_)
+
+    def _wait(self, count: int, patience: float) -> list[int]:
+        deadline = time.monotonic() + patience
+        while len(nodes := list(self._link.grid.get_node_ids())) < count:
+            if time.monotonic() >= deadline:
+                break
+            log.info("Waiting for nodes: %d of %d are connected.", len(nodes), count)
+            time.sleep(min(1, patience))
+        return nodes
+
+    def _greet(self, charter: Charter, nodes: list[int]) -> list[Candidate]:
+        candidates = greet(self._link, charter, nodes)
+        self._ignored |= {node for node, _ in self._link.rejections if node in nodes}
+        self._ignored -= {candidate.node for candidate in candidates}
+        return candidates
+
+    def _seat(self, charter: Charter, candidates: list[Candidate], round_: int) -> None:
+        roster = enrol(self._link, charter, candidates)
+        self.charter, self.nodes = roster.charter, roster.nodes
+        self._ignored |= {candidate.node for candidate in candidates} - set(self.nodes)
+        self._aggregator = charter.scheme.aggregator(roster.charter.terms, roster.public)
+        self.custody.forget(self.nodes)
+        packets = dict(zip(self.nodes, welcomes(roster), strict=True))
+        clients, news = set(self._clients()), self.custody.introduction()
+        calendar = {"round": round_, "rounds": self._rounds}
+        self._seated = self._link.exchange(
+            self.nodes,
+            lambda node: packets[node] | calendar | {"news": news if node in clients else {}},
+            self.custody.hear,
+        )
+        self._link.keyless.clear()
+
+    def _clients(self) -> list[int]:
+        return self.nodes[: self.charter.terms.clients]
+
+    def _present(self) -> list[int]:
+        """The clients that are connected and hold this attempt's keys."""
+        self._seated -= self._link.keyless
+        here = self._seated.intersection(self._link.grid.get_node_ids())
+        return [node for node in self._clients() if node in here]
+
+    def _admit(self, round_: int) -> None:
+        """A node that is new or has lost its state needs a key, so everybody gets a new one."""
+        members, connected = self._present(), list(self._link.grid.get_node_ids())
+        strangers = [n for n in connected if n not in self._seated and n not in self._ignored]
+        if not strangers:
+            return
+        charter = replace(self.charter, attempt=self.charter.attempt + 1)
+        candidates = self._greet(charter, strangers)
+        if candidates and self.custody.settle(self._link, members):
+            candidates += greet(self._link, charter, [n for n in connected if n in self._seated])
+            try:
+                self._seat(charter, sorted(candidates, key=lambda c: c.order), round_)
+            except ConfigError as error:
+                log.warning("Round %d keeps the old keys: %s", round_, error)
+
+    def _sample(self, turn: Turn) -> list[int]:
+        strategy, terms, present = self._strategy, self.charter.terms, self._present()
+        fraction, least = (
+            (strategy.fraction_train, strategy.min_train_nodes)
+            if turn.kind == "train"
+            else (strategy.fraction_evaluate, strategy.min_evaluate_nodes)
+        )
+        size = max(int(len(present) * fraction), least, terms.min_clients)
+        order = np.random.default_rng([terms.seed, *turn.order]).permutation(len(present))
+        return [present[index] for index in sorted(order[:size])]
+
+    def play(self, round_: int, kind: Kind, config: ConfigRecord) -> Outcome:
+        link, strategy = self._link, self._strategy
+        link.round, link.rejections = round_, []
+        if kind == "train":
+            with stage("setup"):
+                self._admit(round_)
+        terms, turn = self.charter.terms, Turn(round_, kind, self.charter.attempt)
+        keys = {
+            "arrays": strategy.arrayrecord_key,
+            "config": strategy.configrecord_key,
+            "weight": strategy.weighted_by_key,
+        }
+        config = ConfigRecord({**config, "server-round": round_})
+        if kind == "train" and hasattr(strategy, "proximal_mu"):
+            config["proximal-mu"] = vars(strategy)["proximal_mu"]
+        with stage("aggregate"):
+            chosen = set(self.custody.reachable(link, self._sample(turn), self._present()))
+            asked = [slot for slot, node in enumerate(self.nodes) if node in chosen]
+            live = LiveRound(link, self.custody, self.nodes, terms, turn, asked, keys, config)
+            try:
+                result = self._aggregator.collect(live)
+            except (SkippedError, MessageError) as error:
+                log.warning("Round %d (%s) is skipped: %s.", round_, kind, error)
+                return Outcome(turn, asked, [], str(error), link.rejections, {}, [])
+            names = live.names or []
+            news = self.custody.record(terms, turn, live.uploaded, names, result)
+        return Outcome(turn, asked, live.uploaded, None, link.rejections, news, names)
+
+    def finish(self) -> None:
+        """Give every client the final model, and have all nodes forget their keys."""
+        with stage("setup"):
+            self._admit(self._link.round + 1)
+        with stage("aggregate"):
+            present = self._present()
+            ready = set(self.custody.reachable(self._link, present, present))
+            helpers = self.nodes[self.charter.terms.clients :]
+            self._link.exchange(
+                [node for node in present if node in ready] + helpers,
+                lambda n: {"do": "finish", "news": self.custody.news(n) if n in ready else {}},
+                self.custody.hear,
+            )

@@ -1,0 +1,291 @@
+"""A node's side of a run. It lives for one message, and keeps its state in Flower's Context."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from flwr.app import RecordDict
+
+from ..crypto._errors import MessageError
+from ..crypto._sealing import Identity, derive, seal, unseal
+from ._charter import Charter, deal, read_peers, receive
+from ._layout import Arrays
+from ._meter import once, stage
+from ._metrics import Names
+from ._model import Model
+from ._policy import Policy
+from ._scheme import Client, Seat, Update, check_terms
+from ._terms import Turn
+from ._wire import RECORD, Packet, from_bytes, from_record, take, take_slots, to_bytes, to_record
+
+NO_KEY = "this node holds no key for the run"
+# Runs the owner's function on a model. Returns new tensors if it trains, the weight, and metrics.
+Work = Callable[[Model], tuple[Arrays | None, float, Names, list[Fraction]]]
+
+
+class Vault:
+    """Named packets in a node's state. Each is replaced whole, so a shallow copy is a fork."""
+
+    def __init__(self, state: RecordDict) -> None:
+        self._state = state
+
+    def get(self, name: str) -> Packet:
+        record = self._state.get(f"{RECORD}.{name}")
+        return {} if record is None else from_record(record)
+
+    def put(self, name: str, packet: Packet) -> None:
+        self._state[f"{RECORD}.{name}"] = to_record(packet)
+
+    def drop(self, *names: str) -> None:
+        for name in names:
+            self._state.pop(f"{RECORD}.{name}", None)
+
+
+class Applicant:
+    """Set-up: a node shows a fresh public key, and later gets its seat under that key alone."""
+
+    def __init__(self, vault: Vault, policy: Policy, role: str) -> None:
+        self._vault, self._policy, self._role = vault, policy, role
+
+    def _charter(self, request: Packet) -> Charter:
+        charter = Charter.from_bytes(take(request, "charter", bytes))
+        self._policy.check(charter)
+        return charter
+
+    def _place(self, request: Packet) -> tuple[Charter, Identity, int, dict[int, bytes]]:
+        charter, greeting = self._charter(request), self._vault.get("greeting")
+        if greeting.get("for") != [charter.run, charter.attempt]:
+            raise MessageError("stale message: this node did not apply for these keys")
+        identity, party = Identity(greeting["identity"]), take(request, "party", int)
+        peers = read_peers(request)
+        if peers.get(party) != identity.public or charter.roles[party:][:1] != [self._role]:
+            raise MessageError("foreign message: the seat is another node's")
+        check_terms(charter.scheme, charter.terms)
+        return charter, identity, party, peers
+
+    def hello(self, request: Packet) -> Packet:
+        charter, identity = self._charter(request), Identity()
+        greeting = {"for": [charter.run, charter.attempt], "identity": identity.secret}
+        self._vault.put("greeting", greeting)
+        return {"key": identity.public, "role": self._role}
+
+    def deal(self, request: Packet) -> Packet:
+        charter, identity, party, peers = self._place(request)
+        if self._role != charter.scheme.dealer:
+            raise MessageError("foreign message: this node does not deal keys")
+        return deal(charter, identity, party, peers)
+
+    def welcome(self, request: Packet) -> None:
+        charter, identity, party, peers = self._place(request)
+        group_key = secret = b""
+        if self._role == "client" and charter.scheme.dealer:
+            dealer = take(request, "dealer", int)
+            if dealer not in peers or charter.roles[dealer:][:1] != [charter.scheme.dealer]:
+                raise MessageError("foreign message: the keys are not from the scheme's dealer")
+            seat = Seat(charter.terms, party, identity, peers, charter.context)
+            group_key, secret = receive(seat, dealer, take(request, "sealed", bytes))
+        if self._vault.get("progress").get("run") != charter.run:
+            self._vault.drop("model", "memory")
+            self._vault.put("progress", {"run": charter.run})
+        # The greeting goes, so that these keys cannot be installed twice to reset their nonces.
+        self._vault.drop("greeting", "pending")
+        self._vault.put(
+            "seat",
+            {
+                "charter": request["charter"],
+                "rounds": take(request, "rounds", int),
+                "party": party,
+                "identity": identity.secret,
+                "peers": list(peers.items()),
+                "group_key": group_key,
+                "secret": secret,
+            },
+        )
+
+
+class Member:
+    """A client or helper that has its seat."""
+
+    def __init__(self, vault: Vault, run: str, pantry: dict[Any, Any] | None = None) -> None:
+        self._vault, saved = vault, vault.get("seat")
+        self._progress = vault.get("progress")
+        if not saved or self._progress.get("run") != run:
+            raise MessageError(NO_KEY)
+        self.charter = Charter.from_bytes(saved["charter"])
+        self.scheme, self.terms = self.charter.scheme, self.charter.terms
+        self.seat = Seat(
+            self.terms,
+            saved["party"],
+            Identity(saved["identity"]),
+            dict(saved["peers"]),
+            self.charter.context,
+            saved["group_key"],
+            saved["secret"],
+            memory=vault.get("memory"),
+            pantry=pantry,
+        )
+        self._rounds: int = saved["rounds"]
+        self._reports: list[Packet] = []
+
+    @cached_property
+    def model(self) -> Model | None:
+        saved = self._vault.get("model")
+        return Model.from_packet(self.terms.layout, saved) if saved else None
+
+    def status(self) -> Packet:
+        """What every reply tells a server that cannot open sums."""
+        if not self.scheme.clients_open:
+            return {}
+        return {"version": self.model.version if self.model else None, "reports": self._reports}
+
+    def _turn(self, packet: Packet) -> Turn:
+        turn = Turn.read(packet)
+        if turn.attempt != self.charter.attempt:
+            raise MessageError(NO_KEY if turn.attempt > self.charter.attempt else "stale message")
+        return turn
+
+    def _client(self, turn: Turn, notes: Packet | None = None) -> Client:
+        if self.seat.party >= self.terms.clients:
+            raise MessageError("foreign message: this node is not a client")
+        notes = {} if notes is None else notes
+        return self.scheme.client(
+            replace(self.seat, terms=self.terms.during(turn), notes=notes), turn
+        )
+
+    def _advance(self, **progress: object) -> None:
+        self._progress |= progress
+        self._vault.put("progress", self._progress)
+
+    def _adopt(self, model: Model) -> None:
+        self.model = model
+        if self.scheme.clients_open:
+            self._vault.put("model", model.to_packet())
+
+    def catch_up(self, news: Packet) -> None:
+        """Take in a model, or replay the sums that this client has not seen."""
+        layout = self.terms.layout
+        if "model" in news and not (self.scheme.clients_open and self.model):
+            self._adopt(Model.from_packet(layout, take(news, "model", dict)))
+        if "snapshot" in news:
+            with stage("decrypt"):
+                opened = unseal(self._snapshot_key(), take(news, "snapshot", bytes), b"")
+            model = Model.from_packet(layout, from_bytes(opened))
+            if self.model is None or model.version > self.model.version:
+                self._adopt(model)
+        for entry in news.get("sums", ()):
+            self._replay(entry)
+
+    def _replay(self, entry: Packet) -> None:
+        turn, model = self._turn(entry), self.model
+        training = turn.kind == "train"
+        if training and (model is None or model.version < take(entry, "after", int)):
+            raise MessageError("short message: a sum that this client needs is missing")
+        # One set of clients a round: a second would open the difference.
+        if turn.round <= self._progress.get(f"opened {turn.kind}", 0):
+            return
+        if training and model and model.version >= turn.round:
+            return
+        slots = take_slots(entry, "slots", self.terms.clients)
+        if len(slots) < self.terms.min_clients:
+            raise MessageError(f"a sum of {len(slots)} clients, fewer than min_clients")
+
+        def work() -> tuple[Model | None, Packet]:
+            with stage("decrypt"):
+                mean = self._client(turn).open(take(entry, "sum", dict), slots)
+            with stage("apply"):
+                new = model.advance(mean, self.terms, turn.round) if training and model else None
+            numbers = [float(x) for x in mean.extras[self.terms.during(turn).layout.counters :]]
+            return new, {"turn": turn, "metrics": numbers, "notes": mean.notes}
+
+        new, report = once((self.charter.context, turn), work)
+        self._advance(**{f"opened {turn.kind}": turn.round})
+        self._reports.append(report)
+        if new:
+            self._adopt(new)
+
+    def _snapshot_key(self) -> bytes:
+        if not self.seat.group_key:
+            raise MessageError("foreign message: this node holds no model to share")
+        return derive(self.seat.group_key, b"snapshot")
+
+    def snapshot(self) -> bytes:
+        """The model and optimiser state, for clients too far behind to replay sums."""
+        with stage("encrypt"):
+            return seal(self._snapshot_key(), to_bytes(self.current().to_packet()), b"")
+
+    def current(self) -> Model:
+        if self.model is None:
+            raise MessageError("short message: this client has no model")
+        return self.model
+
+    def step(self, request: Packet, work: Work) -> Packet:
+        """Answer one exchange of a turn, after running the owner's function if it is the first."""
+        turn, index = self._turn(request), take(request, "step", int)
+        position, last = [*turn.order, index], self._progress.get("position", [0, 0, 0])
+        if position <= last:
+            raise MessageError("stale or duplicate message: this client has used that nonce")
+        pending = self._vault.get("pending")
+        if index and not (pending and last == [*turn.order, index - 1]):
+            raise MessageError("foreign message: it skips a step of the round")
+        self._advance(position=position)
+        self._vault.drop("pending")
+        reply: Packet = {}
+        if index:
+            extras = [Fraction(*pair) for pair in pending["extras"]]
+            values = np.frombuffer(pending["values"], self.terms.during(turn).layout.dtype)
+            update = Update(values, extras, pending["weight"])
+        else:
+            update, reply["names"] = self._work(turn, work)
+            pending = {"notes": {}}
+        with stage("encrypt"):
+            steps = self._client(turn, pending["notes"]).steps()
+            reply["body"] = steps[index](update, take(request, "body", dict))
+        self._vault.put("memory", self.seat.memory)
+        if index + 1 < len(steps):
+            if not index:
+                pending["values"], pending["weight"] = update.values.tobytes(), update.weight
+                pending["extras"] = [extra.as_integer_ratio() for extra in update.extras]
+            self._vault.put("pending", pending)
+        elif turn.kind == "train":
+            self.prepare(turn.round + 1)
+        return reply
+
+    def _work(self, turn: Turn, work: Work) -> tuple[Update, Names]:
+        model = self.current()
+        with stage(turn.kind):
+            arrays, weight, names, numbers = work(model)
+        layout = self.terms.during(turn).layout
+        with stage("apply"):
+            values, counts = layout.difference(arrays or {}, model.arrays)
+        return Update(values, counts + numbers, weight), names
+
+    def prepare(self, round_: int) -> None:
+        """Work ahead, if this process will still be there to use the result."""
+        wanted = round_ <= self._rounds and self.seat.party < self.terms.clients
+        if wanted and self.seat.pantry is not None:
+            with stage("offline"):
+                self._client(Turn(round_, "train", self.charter.attempt)).prepare()
+
+    def serve(self, request: Packet) -> Packet:
+        """Answer as one of the scheme's helpers."""
+        if self.seat.party < self.terms.clients:
+            raise MessageError("foreign message: this node is not a helper")
+        turn, pending = self._turn(request), self._vault.get("pending")
+        position, last = [*turn.order, take(request, "step", int)], self._progress.get("position")
+        if last and position <= last:
+            raise MessageError("stale or duplicate message: this helper has answered it")
+        self._advance(position=position)
+        notes = pending["notes"] if pending and last and last[:2] == turn.order else {}
+        seat = replace(self.seat, terms=self.terms.during(turn), notes=notes)
+        with stage("aggregate"):
+            body = self.scheme.serve(seat, turn, take(request, "body", dict))
+        self._vault.put("pending", {"notes": notes})
+        self._vault.put("memory", seat.memory)
+        return {"body": body}
+
+    def leave(self) -> None:
+        """Forget the keys. The model stays."""
+        self._vault.drop("seat", "pending", "greeting")

@@ -1,0 +1,97 @@
+"""One turn, as a scheme's aggregator sees it."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from flwr.app import ConfigRecord
+
+from ..crypto._errors import MessageError
+from . import _metrics
+from ._custody import Custody
+from ._link import Link
+from ._terms import Terms, Turn
+from ._wire import Packet, take
+
+
+class SkippedError(Exception):
+    """The turn cannot produce a sum. The run goes on."""
+
+
+class LiveRound:
+    """Implements `Round` over a link. The first exchange also makes the clients train."""
+
+    def __init__(
+        self,
+        link: Link,
+        custody: Custody,
+        nodes: Sequence[int],
+        terms: Terms,
+        turn: Turn,
+        slots: list[int],
+        keys: Packet,
+        config: ConfigRecord,
+    ) -> None:
+        self._link, self._custody, self._nodes = link, custody, nodes
+        self._parties = {node: party for party, node in enumerate(nodes)}
+        self.terms, self.turn, self.slots = terms.during(turn), turn, slots
+        self._keys, self._config = keys, config
+        self.names: _metrics.Names | None = None
+        self.extras = 0
+        self.uploaded: list[int] = []
+        self._asks = self._consults = 0
+
+    def ask(
+        self,
+        request: Packet | Callable[[int], Packet],
+        absorb: Callable[[int, Packet], None],
+        *,
+        upload: bool = False,
+    ) -> None:
+        step, first = self._asks, self._asks == 0
+        self._asks += 1
+
+        def packet(node: int) -> Packet:
+            body = request(self._parties[node]) if callable(request) else request
+            head = {"do": "step", "turn": self.turn, "step": step, "upload": upload, "body": body}
+            return head | {"news": self._custody.news(node), "keys": self._keys} if first else head
+
+        def receive(node: int, reply: Packet) -> None:
+            self._custody.hear(node, reply)
+            names = _metrics.read_names(reply) if first else self.names or []
+            if self.names not in (None, names):
+                ours, theirs = ([name for name, _ in side] for side in (self.names, names))
+                raise MessageError(f"its metrics {theirs} differ from the others' {ours}")
+            self.extras = self.terms.layout.counters + _metrics.count(names)
+            absorb(self._parties[node], take(reply, "body", dict))
+            self.names = names
+
+        self._require(len(self.slots))
+        nodes = [self._nodes[slot] for slot in self.slots]
+        options = (self.turn.kind, self._config) if first else ()
+        accepted = self._link.exchange(nodes, packet, receive, *options)
+        self.slots = [slot for slot in self.slots if self._nodes[slot] in accepted]
+        if upload:
+            self.uploaded = self.slots
+        self._require(len(self.slots))
+
+    def _require(self, count: int) -> None:
+        if count < self.terms.min_clients:
+            raise SkippedError(
+                f"{count} client(s) took part, and min_clients is {self.terms.min_clients}"
+            )
+
+    def consult(self, requests: Mapping[int, Packet]) -> dict[int, Packet]:
+        head = {"do": "serve", "turn": self.turn, "step": self._consults}
+        self._consults += 1
+        replies: dict[int, Packet] = {}
+
+        def receive(node: int, reply: Packet) -> None:
+            replies[self._parties[node]] = take(reply, "body", dict)
+
+        self._link.exchange(
+            [self._nodes[party] for party in requests],
+            lambda node: head | {"body": requests[self._parties[node]]},
+            receive,
+        )
+        if missing := sorted(set(requests) - set(replies)):
+            raise SkippedError(f"the helper on node {self._nodes[missing[0]]} did not answer")
+        return {party: replies[party] for party in requests}

@@ -1,0 +1,173 @@
+"""The Flower strategy."""
+
+import secrets
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import Any, NoReturn, cast
+
+from flwr.app import ArrayRecord, ConfigRecord, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import FedAvg, Result, Strategy
+
+from ..crypto._errors import ConfigError
+from . import _registry
+from ._coordinator import Coordinator
+from ._custody import ServerCustody
+from ._layout import Layout
+from ._link import log
+from ._model import Model
+from ._optimizer import Optimizer
+from ._scheme import Scheme, breaches, check_terms, needs_flag
+from ._settings import check_flag, check_number, check_whole, unknown
+from ._terms import Terms
+
+
+def check_security(scheme: Scheme, terms: Terms, insecure: bool) -> None:
+    check_flag("insecure", insecure)
+    if needs_flag(scheme, terms) and not insecure:
+        raise ConfigError(
+            f"This run breaks {'; '.join(breaches(scheme, terms))}. Set insecure=true to run it "
+            "all the same."
+        )
+
+
+class SecureAggregation(Strategy):
+    """Runs a Flower strategy on secure sums. Every node needs `secure_mod`.
+
+    Args:
+        strategy: FedAvg, FedProx, FedAdam, FedYogi or FedAdagrad. It sets the sampling, the
+            records' keys and the optimiser.
+        scheme: A name from `blindsum list`, or a mapping of `name` and settings.
+        min_clients: The smallest number of clients whose sum may be opened.
+        insecure: Allow parameters below today's minimum.
+        seed: Fixes sampling and stochastic rounding, and never a key.
+        sparsity: The share of each tensor that a client leaves out of its upload.
+        sparsity_warmup: The rounds over which that share grows.
+        min_per_coordinate: Hold back a coordinate that fewer clients picked.
+        buffers: Tensors that take the plain mean in place of the optimiser's step. Integer
+            tensors and BatchNorm's running statistics always do.
+        history: How many encrypted sums the server keeps for clients that missed rounds.
+        settings: The scheme's own settings, such as `bits`.
+    """
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        scheme: str | Mapping[str, Any] = "flashe",
+        *,
+        min_clients: int = 3,
+        insecure: bool = False,
+        seed: int | None = None,
+        sparsity: float = 0.0,
+        sparsity_warmup: int = 0,
+        min_per_coordinate: int = 1,
+        buffers: Collection[str] = (),
+        history: int = 8,
+        **settings: Any,
+    ) -> None:
+        optimizer = Optimizer.of(strategy)
+        self._strategy, stock = cast(FedAvg, strategy), FedAvg()
+        for hook in ("train_metrics_aggr_fn", "evaluate_metrics_aggr_fn"):
+            if getattr(strategy, hook) is not getattr(stock, hook):
+                raise ConfigError(
+                    f"{hook} needs each client's metrics, and only their weighted mean is opened."
+                )
+        check_whole("history", history, 1)
+        self._scheme = _registry.build(scheme, settings)
+        seed = secrets.randbits(63) if seed is None else seed
+        self._terms = Terms(
+            Layout(()),
+            min_clients,
+            min_clients,
+            optimizer,
+            seed,
+            sparsity,
+            sparsity_warmup,
+            min_per_coordinate,
+        )
+        check_security(self._scheme, self._terms, insecure)
+        check_terms(self._scheme, self._terms)
+        self._buffers, self._history = buffers, history
+
+    def summary(self) -> None:
+        threats = self._scheme.threat_model()
+        log.info("Secure aggregation: %s. The server sees %s.", self._scheme, threats.server_sees)
+        for breach in breaches(self._scheme, self._terms):
+            log.warning("This run breaks %s.", breach)
+        self._strategy.summary()
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int = 3,
+        timeout: float = 3600,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+    ) -> Result:
+        """As Flower's `Strategy.start`. Where the clients hold the model, `arrays` stays empty."""
+        check_whole("num_rounds", num_rounds, 0)
+        check_number("timeout", timeout)
+        if evaluate_fn and self._scheme.clients_open:
+            raise ConfigError(
+                f"evaluate_fn needs the model, and under {self._scheme.name} the server never has "
+                "it. Evaluate on the clients, or keep the model with "
+                "secure_mod.configure(on_model=...)."
+            )
+        self.summary()
+        coordinator = self._coordinator(grid, initial_arrays, num_rounds, timeout)
+        custody, result = coordinator.custody, Result()
+        coordinator.convene()
+        for round_ in range(num_rounds + 1):
+            if round_ and self._strategy.fraction_train:
+                outcome = coordinator.play(round_, "train", train_config or ConfigRecord())
+                log.info(
+                    "Round %d of %d summed %d clients.", round_, num_rounds, len(outcome.summed)
+                )
+            if round_ and self._strategy.fraction_evaluate:
+                coordinator.play(round_, "evaluate", evaluate_config or ConfigRecord())
+            if evaluate_fn and isinstance(custody, ServerCustody):
+                scores = evaluate_fn(round_, custody.model.record())
+                if scores is not None:
+                    result.evaluate_metrics_serverapp[round_] = scores
+        coordinator.finish()
+        if isinstance(custody, ServerCustody):
+            result.arrays = custody.model.record()
+        for (round_, kind), (metrics, notes) in sorted(custody.reports.items()):
+            if kind == "train":
+                noted = {f"blindsum-{name}": value for name, value in notes.items()}
+                result.train_metrics_clientapp[round_] = MetricRecord({**metrics, **noted})
+            else:
+                result.evaluate_metrics_clientapp[round_] = metrics
+        return result
+
+    def _coordinator(
+        self, grid: Grid, initial: ArrayRecord, rounds: int, timeout: float
+    ) -> Coordinator:
+        arrays = {name: array.numpy() for name, array in initial.items()}
+        if not arrays:
+            raise ConfigError("initial_arrays is empty. It sets the model's tensors and weights.")
+        for name in self._buffers:
+            if name not in arrays:
+                raise unknown("buffer", name, arrays)
+        layout = Layout.of(arrays, self._buffers)
+        terms = replace(self._terms, layout=layout)
+        return Coordinator(
+            grid,
+            self._strategy,
+            self._scheme,
+            terms,
+            Model.of(layout, arrays),
+            rounds,
+            history=self._history,
+            timeout=timeout,
+        )
+
+    def _only_start(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ConfigError(
+            "A secure round takes several exchanges, so SecureAggregation runs only through its "
+            "own start(). It cannot be wrapped in another strategy."
+        )
+
+    configure_train = aggregate_train = configure_evaluate = aggregate_evaluate = _only_start

@@ -1,0 +1,128 @@
+"""Packets: what parties send and keep, as versioned bytes in Flower's Arrays and without pickle."""
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, RecordDict
+
+from ..crypto._errors import MessageError
+
+# JSON's values, with bytes and numeric arrays allowed among them.
+Packet: TypeAlias = dict[str, Any]
+RECORD = "blindsum"
+_FORMAT = "blindsum/1"
+_T = TypeVar("_T")
+
+
+def _split(packet: Packet) -> list[bytes]:
+    """The packet as JSON, followed by the bytes that the JSON refers to."""
+    blobs: list[bytes] = [b""]
+
+    def refer(value: object) -> dict[str, list[Any]]:
+        if isinstance(value, bytes):
+            blobs.append(value)
+            return {"$": [len(blobs) - 1]}
+        if isinstance(value, np.ndarray):
+            blobs.append(value.tobytes())
+            return {"$": [len(blobs) - 1, value.dtype.str, value.shape]}
+        raise TypeError(f"A packet cannot hold a {type(value).__name__}.")
+
+    blobs[0] = json.dumps(packet, default=refer, separators=(",", ":")).encode()
+    return blobs
+
+
+def _assemble(blobs: list[bytes]) -> Packet:
+    def resolve(node: Packet) -> Any:
+        if list(node) != ["$"]:
+            return node
+        index, *array = node["$"]
+        if not array:
+            return blobs[index]
+        dtype = np.dtype(array[0])
+        if dtype.kind not in "biuf" or math.prod(array[1]) * dtype.itemsize != len(blobs[index]):
+            raise ValueError
+        return np.frombuffer(blobs[index], dtype).reshape(array[1])
+
+    try:
+        packet = json.loads(blobs[0], object_hook=resolve)
+    except (ValueError, TypeError, LookupError, RecursionError, SyntaxError):
+        raise MessageError("short or malformed message") from None
+    if not isinstance(packet, dict):
+        raise MessageError("malformed message")
+    return packet
+
+
+def to_record(packet: Packet) -> ArrayRecord:
+    return ArrayRecord(
+        {
+            str(index): Array("uint8", (len(blob),), "raw" if index else _FORMAT, blob)
+            for index, blob in enumerate(_split(packet))
+        }
+    )
+
+
+def from_record(record: object) -> Packet:
+    if not isinstance(record, ArrayRecord) or "0" not in record:
+        raise MessageError("foreign message: it is not one of blindsum's")
+    if record["0"].stype != _FORMAT:
+        raise MessageError(f"wrong version: {record['0'].stype[:20]!r} in place of {_FORMAT!r}")
+    if any(str(index) not in record for index in range(len(record))):
+        raise MessageError("short message: a part is missing")
+    return _assemble([record[str(index)].data for index in range(len(record))])
+
+
+def wrap(packet: Packet) -> RecordDict:
+    return RecordDict({RECORD: to_record(packet)})
+
+
+def unwrap(content: RecordDict) -> Packet:
+    return from_record(content.get(RECORD))
+
+
+def to_bytes(packet: Packet) -> bytes:
+    return b"".join(part for blob in _split(packet) for part in (len(blob).to_bytes(8), blob))
+
+
+def from_bytes(data: bytes) -> Packet:
+    blobs, start = [], 0
+    while start < len(data):
+        end = start + 8 + int.from_bytes(data[start : start + 8])
+        if end > len(data):
+            raise MessageError("short message")
+        blobs.append(data[start + 8 : end])
+        start = end
+    return _assemble(blobs)
+
+
+def take(packet: Packet, name: str, kind: type[_T]) -> _T:
+    """A field of a packet that came from another party."""
+    value = packet.get(name)
+    if not isinstance(value, kind):
+        raise MessageError(f"malformed message: {name!r} is missing or of the wrong type")
+    return value
+
+
+def take_floats(packet: Packet, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    values = take(packet, name, np.ndarray)
+    if values.shape != shape:
+        kind = "short" if values.size < math.prod(shape) else "oversized"
+        raise MessageError(f"{kind} {name}: shape {values.shape} in place of {shape}")
+    if values.dtype.kind != "f" or not np.isfinite(values).all():
+        raise MessageError(f"malformed message: {name!r} does not hold finite floats")
+    return values
+
+
+def to_bitmap(slots: Iterable[int]) -> bytes:
+    bits = sum(1 << slot for slot in set(slots))
+    return bits.to_bytes((bits.bit_length() + 7) // 8, "little")
+
+
+def take_slots(packet: Packet, name: str, clients: int) -> list[int]:
+    """The set of clients that `to_bitmap` wrote."""
+    bits = int.from_bytes(take(packet, name, bytes), "little")
+    if bits >> clients:
+        raise MessageError(f"foreign message: {name!r} names a client outside the run")
+    return [slot for slot in range(bits.bit_length()) if bits >> slot & 1]

@@ -1,0 +1,56 @@
+"""What the simulator needs from a learning problem. It sees NumPy arrays, never torch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy.typing import NDArray
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+
+class DataError(ValueError):
+    """A task's data or settings cannot be used. The message says why, and what to do."""
+
+
+@dataclass(frozen=True)
+class Federation:
+    """The settings of a run that shape its task."""
+
+    clients: int
+    seed: int
+    partition: Mapping[str, Any]
+    device: str
+
+
+class Trained(NamedTuple):
+    arrays: Arrays
+    weight: float
+    metrics: dict[str, float]
+
+
+class Task(ABC):
+    parameters: int  # Trainable values.
+    buffers: frozenset[str] = frozenset()  # Tensors that no optimiser may step.
+    remark: str | None = None  # What every result must say, such as that the data is a subset.
+    device: str = "cpu"
+
+    @abstractmethod
+    def initial(self) -> Arrays:
+        """The tensors that travel."""
+
+    @abstractmethod
+    def train(self, arrays: Arrays, client: int, round_: int) -> Trained:
+        """One client's round. The result depends only on the arguments and the run's seed."""
+
+    @abstractmethod
+    def score(self, arrays: Arrays) -> dict[str, float]:
+        """Scores on the test set, with "accuracy" among them where it has a meaning."""
+
+    def export(self, arrays: Arrays) -> Arrays:
+        """The whole model, with any tensors that do not travel."""
+        return arrays
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Pay for lazy imports and caches, so that no round is charged for them."""
