@@ -123,11 +123,14 @@ class Batcher:
 
     def unbatch(self, plaintexts: Sequence[int], count: int) -> tuple[NDArray[np.int64], int]:
         """The `count` sums, saturated, and how many of them overflowed."""
+        return self.saturate(self.sums(plaintexts, count))
+
+    def sums(self, plaintexts: Sequence[int], count: int) -> NDArray[np.int64]:
         if not self.advance_scaling:
-            return self.saturate(_slots.unpack_signed(plaintexts, self.width, self.slots, count))
+            return _slots.unpack_signed(plaintexts, self.width, self.slots, count)
         fields = _slots.unpack(plaintexts, self.width, self.slots, count).view(np.int64)
         unused = 64 - self.bits - _SIGN_BITS
-        return self.saturate(fields << unused >> unused)
+        return fields << unused >> unused
 
     def saturate(self, sums: NDArray[np.int64]) -> tuple[NDArray[np.int64], int]:
         """What `unbatch` returns for these exact sums."""

@@ -1,8 +1,9 @@
 """The real protocol between simulated parties, with every byte and second accounted for."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
@@ -97,11 +98,16 @@ class Simulation:
             timeout=0,
             resumed=run,
         )
-        with self.grid, self.meter.active(), _quiet():
+        with self.grid, self.meter.active(), _quiet(), closing(self._coordinator):
             self._coordinator.convene(first)
             # A fork of one client follows every round, outside the protocol and uncharged.
             self._observer = Vault(RecordDict(dict(self.grid.contexts[0].state)))
-            yield self._usage()
+            setup = self._usage()
+            # Work done ahead for the first round is that round's, not set-up.
+            self._early = {
+                k: setup.seconds.pop(k) for k in list(setup.seconds) if k[1] == "offline"
+            }
+            yield setup
 
     def _plant(self, state: State, run: str) -> None:
         """Each party gets its own state back directly: the server must not see the model."""
@@ -140,7 +146,8 @@ class Simulation:
         if self._scheme.clients_open and not outcome.skipped:
             report = self._observe(outcome.news, outcome.names)
         self._coordinator.custody.reports.clear()
-        return Played(outcome, report, self._usage())
+        early, self._early = Usage(self._terms.clients, self._early, Counter(), Counter()), {}
+        return Played(outcome, report, self._usage() + early)
 
     def _observe(self, news: Packet, names: Names) -> Report:
         with stage(None, _OBSERVER):

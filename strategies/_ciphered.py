@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,10 @@ from ._scheme import (
 from ._settings import check_number, check_whole
 from ._terms import Terms, Turn
 from ._wire import Packet, take, take_slots, to_bitmap
+
+PACKED = (
+    "it packs many positions into one ciphertext, and those of different clients would not line up"
+)
 
 
 def shared_key_threats(assumption: str, *leaks: str) -> ThreatModel:
@@ -71,9 +75,8 @@ class Cipher:
     def accumulator(self, job: Job, public: bytes) -> Accumulator:
         return RingSum(job.ring)
 
-    def finish(self, total: Accumulator, slots: Sequence[int], job: Job) -> bytes:
-        """The server's last step, once it knows whose uploads are in the sum."""
-        return total.to_bytes()
+    def add(self, total: Any, payload: bytes, slot: int) -> None:
+        total.add(payload)
 
     def decrypt(self, payload: bytes, slots: Sequence[int], job: Job, seat: Seat) -> Pieces:
         return map(job.ring.centre, job.ring.unpack(payload))
@@ -112,7 +115,7 @@ class CipherScheme(Scheme):
         return _Client(self, seat, turn)
 
     def aggregator(self, terms: Terms, public: bytes) -> Aggregator:
-        return _Aggregator(self, public)
+        return CipherAggregator(self, public)
 
     def _job(self, terms: Terms, turn: Turn, invited: Sequence[int]) -> tuple[Cipher, Job]:
         ring = Ring(self.width(len(invited)), terms.layout.count)
@@ -219,9 +222,12 @@ class _Client(Client):
         )
 
 
-class _Aggregator(Aggregator):
+class CipherAggregator(Aggregator):
     def __init__(self, scheme: CipherScheme, public: bytes) -> None:
         self._scheme, self._public = scheme, public
+
+    def accumulator(self, cipher: Cipher, job: Job) -> Accumulator:
+        return cipher.accumulator(job, self._public)
 
     def collect(self, round_: Round) -> Packet:
         totals = _tally.TallySum()
@@ -237,13 +243,13 @@ class _Aggregator(Aggregator):
         round_.ask({}, lambda _, reply: pool.add(take(reply, "survey", bytes)))
         plan = {"invited": to_bitmap(round_.slots), "ranges": pool.to_bytes()}
         cipher, job = self._scheme._job(round_.terms, round_.turn, round_.slots)
-        total = cipher.accumulator(job, self._public)
+        total = self.accumulator(cipher, job)
 
-        def absorb(_: int, reply: Packet) -> None:
+        def absorb(slot: int, reply: Packet) -> None:
             row = read_totals(reply)
-            total.add(take(reply, "values", bytes))
+            cipher.add(total, take(reply, "values", bytes), slot)
             totals.add(row)
 
         round_.ask(plan, absorb, upload=True)
-        values = cipher.finish(total, round_.slots, job)
+        values = total.to_bytes()
         return {**plan, "values": values, "totals": totals.to_bytes(), "extras": round_.extras}

@@ -17,7 +17,7 @@ from ._meter import stage
 from ._metrics import Names
 from ._model import Model
 from ._round import LiveRound, SkippedError
-from ._scheme import Scheme
+from ._scheme import Aggregator, Scheme
 from ._setup import Candidate, enrol, greet, welcomes
 from ._terms import Kind, Terms, Turn
 from ._wire import Packet
@@ -66,6 +66,7 @@ class Coordinator:
             else ServerCustody(start)
         )
         self.nodes: list[int] = []  # By party.
+        self._aggregator: Aggregator | None = None
         self._seated: set[int] = set()
         self._ignored: set[int] = set()  # Nodes that refused, or that have no role here.
 
@@ -98,6 +99,7 @@ class Coordinator:
         roster = enrol(self._link, charter, candidates)
         self.charter, self.nodes = roster.charter, roster.nodes
         self._ignored |= {candidate.node for candidate in candidates} - set(self.nodes)
+        self.close()
         self._aggregator = charter.scheme.aggregator(roster.charter.terms, roster.public)
         self.custody.forget(self.nodes)
         packets = dict(zip(self.nodes, welcomes(roster), strict=True))
@@ -109,6 +111,10 @@ class Coordinator:
             self.custody.hear,
         )
         self._link.keyless.clear()
+
+    def close(self) -> None:
+        if self._aggregator:
+            self._aggregator.close()
 
     def _clients(self) -> list[int]:
         return self.nodes[: self.charter.terms.clients]
@@ -164,6 +170,7 @@ class Coordinator:
             chosen = set(self.custody.reachable(link, self._sample(turn), self._present()))
             asked = [slot for slot, node in enumerate(self.nodes) if node in chosen]
             live = LiveRound(link, self.custody, self.nodes, terms, turn, asked, keys, config)
+            assert self._aggregator, "convene() comes first"
             try:
                 result = self._aggregator.collect(live)
             except (SkippedError, MessageError) as error:

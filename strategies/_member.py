@@ -239,7 +239,7 @@ class Member:
             update = Update(values, extras, pending["weight"])
         else:
             update, reply["names"] = self._work(turn, work)
-            pending = {"notes": {}}
+            pending = dict[str, Any](notes={})
         with stage("encrypt"):
             steps = self._client(turn, pending["notes"]).steps()
             reply["body"] = steps[index](update, take(request, "body", dict))

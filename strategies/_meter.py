@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -60,6 +61,18 @@ def stage(name: str | None, party: int | None = None) -> Iterator[None]:
         yield
     finally:
         meter._switch(outer)
+
+
+def ahead(work: Callable[[], _T]) -> Callable[[], _T]:
+    """Start work that can overlap a wait. Under a meter it runs at once, and counts as offline."""
+    if _active.get() is None:
+        executor = ThreadPoolExecutor(1)
+        future = executor.submit(work)
+        executor.shutdown(wait=False)
+        return future.result
+    with stage("offline"):
+        result = work()
+    return lambda: result
 
 
 def once(key: Hashable, work: Callable[[], _T]) -> _T:

@@ -1,7 +1,7 @@
 """How clients agree on one step size for each tensor, in a turn's first exchange."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -22,6 +22,12 @@ SURVEY, TOTALS = 1, 2  # Channels of the nonce.
 
 def tally_masks(seat: Seat, turn: Turn, channel: int) -> Masks:
     return Masks(derive(seat.group_key, b"tally"), turn.nonce(channel))
+
+
+def check_spans(spans: Iterable[float | Fraction], terms: Terms) -> None:
+    for tensor, span in zip(terms.layout.flat, spans, strict=True):
+        if span >= float(_tally.LIMIT):
+            raise InputError(f"tensor {tensor.name!r} is too large to sum at this weight")
 
 
 class Ranges(ABC):
@@ -60,9 +66,7 @@ class SecretRanges(Ranges):
     def survey(self, update: Update, seat: Seat, turn: Turn) -> bytes:
         limits = self.limits(update, np.empty(0), seat.terms)
         spans = [Fraction(update.weight) * Fraction(limit) for limit in limits]
-        for tensor, span in zip(seat.terms.layout.flat, spans, strict=True):
-            if span >= _tally.LIMIT:
-                raise InputError(f"tensor {tensor.name!r} is too large to sum at this weight")
+        check_spans(spans, seat.terms)
         return _tally.encrypt(spans, tally_masks(seat, turn, SURVEY), seat.party)
 
     def pool(self, terms: Terms) -> Accumulator:

@@ -66,8 +66,8 @@ class LiveRound:
 
         self._require(len(self.slots))
         nodes = [self._nodes[slot] for slot in self.slots]
-        options = (self.turn.kind, self._config) if first else ()
-        accepted = self._link.exchange(nodes, packet, receive, *options)
+        kind, config = (self.turn.kind, self._config) if first else ("train", None)
+        accepted = self._link.exchange(nodes, packet, receive, kind, config)
         self.slots = [slot for slot in self.slots if self._nodes[slot] in accepted]
         if upload:
             self.uploaded = self.slots

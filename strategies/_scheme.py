@@ -43,6 +43,7 @@ class ErrorBound(NamedTuple):
     """For each value of the mean, clipping aside: `relative * range + absolute`.
 
     The range is the weighted mean, over clients, of the largest magnitude in the value's tensor.
+    A client that drops out in mid-round adds to the range and not to the total weight.
     """
 
     relative: float
@@ -161,6 +162,9 @@ class Aggregator(ABC):
     @abstractmethod
     def collect(self, round_: Round) -> Packet | Mean:
         """Run a turn. Returns what `Client.open` takes, or the mean if the server learns it."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release processes and the like. No turn follows."""
 
 
 class Scheme(ABC):

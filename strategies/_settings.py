@@ -4,6 +4,7 @@ import difflib
 import math
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
+from typing import Any
 
 from ..crypto._errors import ConfigError
 
@@ -25,7 +26,7 @@ def check_flag(name: str, value: object) -> None:
         raise ConfigError(f"{name} must be true or false, not {value!r}.")
 
 
-def check_whole(name: str, value: object, least: int, most: int | None = None) -> None:
+def check_whole(name: str, value: Any, least: int, most: int | None = None) -> None:
     whole = isinstance(value, Integral) and not isinstance(value, bool)
     if not whole or int(value) < least or (most is not None and int(value) > most):
         span = f"of {least} or more" if most is None else f"from {least} to {most}"

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Collection, Mapping
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, NoReturn, cast
 
@@ -118,20 +119,21 @@ class SecureAggregation(Strategy):
         self.summary()
         coordinator = self._coordinator(grid, initial_arrays, num_rounds, timeout)
         custody, result = coordinator.custody, Result()
-        coordinator.convene()
-        for round_ in range(num_rounds + 1):
-            if round_ and self._strategy.fraction_train:
-                outcome = coordinator.play(round_, "train", train_config or ConfigRecord())
-                log.info(
-                    "Round %d of %d summed %d clients.", round_, num_rounds, len(outcome.summed)
-                )
-            if round_ and self._strategy.fraction_evaluate:
-                coordinator.play(round_, "evaluate", evaluate_config or ConfigRecord())
-            if evaluate_fn and isinstance(custody, ServerCustody):
-                scores = evaluate_fn(round_, custody.model.record())
-                if scores is not None:
-                    result.evaluate_metrics_serverapp[round_] = scores
-        coordinator.finish()
+        with closing(coordinator):
+            coordinator.convene()
+            for round_ in range(num_rounds + 1):
+                if round_ and self._strategy.fraction_train:
+                    outcome = coordinator.play(round_, "train", train_config or ConfigRecord())
+                    log.info(
+                        "Round %d of %d summed %d clients.", round_, num_rounds, len(outcome.summed)
+                    )
+                if round_ and self._strategy.fraction_evaluate:
+                    coordinator.play(round_, "evaluate", evaluate_config or ConfigRecord())
+                if evaluate_fn and isinstance(custody, ServerCustody):
+                    scores = evaluate_fn(round_, custody.model.record())
+                    if scores is not None:
+                        result.evaluate_metrics_serverapp[round_] = scores
+            coordinator.finish()
         if isinstance(custody, ServerCustody):
             result.arrays = custody.model.record()
         for (round_, kind), (metrics, notes) in sorted(custody.reports.items()):

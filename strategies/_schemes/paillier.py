@@ -1,0 +1,62 @@
+"""Paillier on the standard codec's integers, packed or one to a ciphertext."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ...crypto import _packed_paillier as packed
+from ...crypto._accumulator import Accumulator
+from ...crypto._errors import ConfigError
+from ...crypto._packing import Pieces, join, split
+from .._ciphered import Cipher, Job, QuantizedScheme
+from .._scheme import Block, Seat
+from .._settings import check_choice, check_flag
+from .._terms import Terms
+from ._paillier_base import PaillierScheme, private_key, public_key
+
+
+@dataclass(frozen=True)
+class _Cipher(Cipher):
+    batched: bool
+    workers: int | None
+
+    def _layout(self, job: Job) -> packed.Layout:
+        return packed.Layout(job.ring.count, job.ring.width, packed=self.batched)
+
+    def encrypt(self, values: Pieces, job: Job, seat: Seat) -> bytes:
+        return packed.encrypt(
+            private_key(seat), self._layout(job), join(values), workers=self.workers
+        )
+
+    def accumulator(self, job: Job, public: bytes) -> Accumulator:
+        return packed.PaillierAccumulator(public_key(public), self._layout(job))
+
+    def decrypt(self, payload: bytes, slots: Sequence[int], job: Job, seat: Seat) -> Pieces:
+        return split(
+            packed.decrypt(private_key(seat), self._layout(job), payload, workers=self.workers)
+        )
+
+
+@dataclass(frozen=True)
+class Paillier(PaillierScheme, QuantizedScheme):
+    name: ClassVar[str] = "paillier"
+    params: str = "smallest"
+    batched: bool = True
+
+    def __post_init__(self) -> None:
+        PaillierScheme.__post_init__(self)
+        QuantizedScheme.__post_init__(self)
+        check_choice("scheme.params", self.params, ("smallest", "paper"))
+        check_flag("scheme.batched", self.batched)
+        if self.params == "paper" and self.key_bits != 2048:
+            raise ConfigError("scheme.params=paper needs the paper's scheme.key_bits=2048.")
+
+    def cipher(self, terms: Terms) -> Cipher:
+        return _Cipher(self.batched, self.workers)
+
+    def block(self, terms: Terms) -> Block:
+        layout = packed.Layout(1, self.width(terms.clients), packed=self.batched)
+        return Block(layout.slots(self.key_bits), 5e-4)
+
+
+SCHEME = Paillier
