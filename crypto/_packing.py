@@ -127,18 +127,19 @@ class Ring:
         return signed
 
     def pack(self, pieces: Pieces) -> bytes:
-        payload = io.BytesIO()  # It hands its buffer over without a copy.
-        buffer = np.empty(PIECE, self.word)
+        # Once nothing else refers to its buffer, a BytesIO hands it over without a copy.
+        payload = io.BytesIO(bytes(self.size))
+        self._fill(np.frombuffer(payload.getbuffer(), self.word), pieces)
+        return payload.getvalue()
+
+    def _fill(self, packed: NDArray[Any], pieces: Pieces) -> None:
         for start, words in zip(range(0, self.count, PIECE), pieces, strict=True):
             count = min(PIECE, self.count - start)
             if len(words) != count:
                 raise ValueError(f"Expected a piece of {count} values, and got {len(words)}.")
             if spare := self._padded(count) - count:
                 words = np.concatenate([words, np.zeros(spare, self.word)])
-            packed = buffer[self._span(0, count)]
-            _pack(words, self.width, packed)
-            payload.write(packed.data)
-        return payload.getvalue()
+            _pack(words, self.width, packed[self._span(start, count)])
 
     def unpack(self, payload: bytes) -> Iterator[NDArray[Any]]:
         """Fresh arrays of words. The length is checked at once, before any is made."""

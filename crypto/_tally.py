@@ -17,6 +17,8 @@ _UNIT = 1 << 160
 # An offset of LIMIT makes every number positive, and MOST_CLIENTS such numbers fit in _BYTES.
 LIMIT = 1 << 138
 MOST_CLIENTS = 1 << 20
+# A number of at least this size keeps more digits than a float64 has.
+PRECISE = 2.0**-100
 
 
 def size(count: int) -> int:
@@ -63,7 +65,7 @@ class TallySum:
         self._count, self._total = count, 0
 
     def add(self, payload: bytes, /) -> None:
-        count = len(payload) // _BYTES - 1 if self._count is None else self._count
+        count = max(len(payload) // _BYTES - 1, 0) if self._count is None else self._count
         self._total += int.from_bytes(checked(payload, count))
         self._count = count
 

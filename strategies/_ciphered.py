@@ -4,8 +4,8 @@ Such a scheme supplies only a cipher for vectors of integers.
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, ClassVar
 
@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from ..crypto import _tally
 from ..crypto._accumulator import Accumulator
-from ..crypto._codec import MARGIN, Encoding, Lattice
-from ..crypto._errors import ConfigError, MessageError
+from ..crypto._codec import MARGIN, Encoding, Floats, Lattice
+from ..crypto._errors import ConfigError, InputError, MessageError
 from ..crypto._packing import Pieces, Ring, RingSum
+from ..crypto._sparse import Picks, ScatteredRingSum, ScatteredSum
 from ._ranges import TOTALS, Ranges, SecretRanges, tally_masks
 from ._scheme import (
     Aggregator,
@@ -64,6 +65,13 @@ class Job:
     turn: Turn
     invited: Sequence[int]  # The clients that answered the survey. Any subset may upload.
     ring: Ring  # Its signed range holds the sum of the uploads' magnitudes.
+    plan: Packet = field(default_factory=dict, repr=False)  # The server's, with `Cipher.advise`.
+    picks: Picks | None = None  # In a sparse round: whose values are at which places.
+
+    def over(self, picks: Picks) -> "Job":
+        """The job for a vector of only the places that these clients picked."""
+        count = picks.total if len(picks.sets) == 1 else len(picks.union)
+        return replace(self, ring=Ring(self.ring.width, count), picks=picks)
 
 
 class Cipher:
@@ -83,6 +91,18 @@ class Cipher:
 
     def prepare(self, turn: Turn, seat: Seat) -> None:
         """Use idle time before the turn, and leave the result in `seat.pantry`."""
+
+    def advise(self, job: Job, survival: float) -> Packet:
+        """What the server adds to the plan. So far, `survival` of the invited have uploaded."""
+        return {}
+
+    def notes(self, slots: Sequence[int], job: Job) -> dict[str, float]:
+        """Totals to report about the sum of these clients."""
+        return {}
+
+    def scattered(self, job: Job, public: bytes) -> ScatteredSum:
+        """The accumulator of a sparse round."""
+        return ScatteredRingSum(job.ring)
 
 
 class CipherScheme(Scheme):
@@ -112,7 +132,7 @@ class CipherScheme(Scheme):
         return ErrorBound(MARGIN * terms.clients / self.levels(terms.clients))
 
     def client(self, seat: Seat, turn: Turn) -> Client:
-        return _Client(self, seat, turn)
+        return CipherClient(self, seat, turn)
 
     def aggregator(self, terms: Terms, public: bytes) -> Aggregator:
         return CipherAggregator(self, public)
@@ -160,7 +180,7 @@ class QuantizedScheme(ClippedScheme):
             )
 
 
-class _Client(Client):
+class CipherClient(Client):
     def __init__(self, scheme: CipherScheme, seat: Seat, turn: Turn) -> None:
         super().__init__(seat, turn)
         self._scheme, self._ranges = scheme, scheme.ranges()
@@ -178,20 +198,27 @@ class _Client(Client):
 
     def _upload(self, update: Update, request: Packet) -> Packet:
         cipher, job, spans = self._agreed(request)
-        if self.seat.party not in job.invited:
-            raise MessageError("foreign message: the ranges leave this client out")
-        encoding = Encoding(
-            update.values,
-            update.weight,
-            self._ranges.limits(update, spans, self.terms),
-            self._lattice(spans, job),
-            [self.terms.seed, self.turn.round, self.seat.party],
-            job.ring.signed,
-        )
+        encoding = self._encode(update, spans, job, self.terms)
         payload = cipher.encrypt(encoding, job, self.seat)
         return {"values": payload, **self._totals(update, request, encoding.clipped)}
 
+    def _encode(
+        self, update: Update, spans: NDArray[np.float64], job: Job, terms: Terms
+    ) -> Encoding:
+        if self.seat.party not in job.invited:
+            raise MessageError("foreign message: the ranges leave this client out")
+        return Encoding(
+            update.values,
+            update.weight,
+            self._ranges.limits(update, spans, terms),
+            self._lattice(spans, job, terms),
+            [terms.seed, self.turn.round, self.seat.party],
+            job.ring.signed,
+        )
+
     def _totals(self, update: Update, request: Packet, clipped: int = 0) -> Packet:
+        if update.weight < _tally.PRECISE:
+            raise InputError(f"the weight is below {_tally.PRECISE:.0e}: scale all weights up")
         weight = Fraction(update.weight)
         numbers = [weight, Fraction(clipped), *(weight * extra for extra in update.extras)]
         return {"totals": _tally.encrypt(numbers, self._masks, self.seat.party)}
@@ -201,11 +228,12 @@ class _Client(Client):
         if len(invited) < self.terms.min_clients:
             raise MessageError(f"ranges of {len(invited)} clients, fewer than min_clients")
         spans = self._ranges.spans(take(plan, "ranges", bytes), invited, self.seat, self.turn)
-        return *self._scheme._job(self.terms, self.turn, invited), spans
+        cipher, job = self._scheme._job(self.terms, self.turn, invited)
+        return cipher, replace(job, plan=plan), spans
 
-    def _lattice(self, spans: NDArray[np.float64], job: Job) -> Lattice:
+    def _lattice(self, spans: NDArray[np.float64], job: Job, terms: Terms) -> Lattice:
         levels = self._scheme.levels(len(job.invited))
-        return Lattice.spanning(self.terms.layout.sizes, spans, levels)
+        return Lattice.spanning(terms.layout.sizes, spans, levels)
 
     def open(self, aggregate: Packet, slots: Sequence[int]) -> Mean:
         totals, count = take(aggregate, "totals", bytes), take(aggregate, "extras", int) + 2
@@ -214,42 +242,59 @@ class _Client(Client):
         extras = [extra / weight for extra in extras]
         if not layout.count:
             return Mean(np.empty(0, layout.dtype), extras, notes)
+        return Mean(self._mean(aggregate, slots, float(weight), notes), extras, notes)
+
+    def _mean(
+        self, aggregate: Packet, slots: Sequence[int], weight: float, notes: dict[str, float]
+    ) -> Floats:
         cipher, job, spans = self._agreed(aggregate)
         sums = cipher.decrypt(take(aggregate, "values", bytes), slots, job, self.seat)
         sums = self._scheme.settle(sums, job, notes)
-        return Mean(
-            self._lattice(spans, job).decode(sums, float(weight), layout.dtype), extras, notes
-        )
+        notes |= cipher.notes(slots, job)
+        return self._lattice(spans, job, self.terms).decode(sums, weight, self.terms.layout.dtype)
+
+
+def read_totals(reply: Packet, round_: Round) -> bytes:
+    return _tally.checked(take(reply, "totals", bytes), round_.extras + 2)
 
 
 class CipherAggregator(Aggregator):
     def __init__(self, scheme: CipherScheme, public: bytes) -> None:
         self._scheme, self._public = scheme, public
+        self._invited = self._uploaded = 0
+
+    @property
+    def _survival(self) -> float:
+        return self._uploaded / self._invited if self._invited else 1.0
+
+    def _gather(self, round_: Round, plan: Packet, absorb: Callable[[int, Packet], None]) -> None:
+        self._invited += len(round_.slots)
+        try:
+            round_.ask(plan, absorb, upload=True)
+        finally:
+            self._uploaded += len(round_.slots)
 
     def accumulator(self, cipher: Cipher, job: Job) -> Accumulator:
         return cipher.accumulator(job, self._public)
 
     def collect(self, round_: Round) -> Packet:
         totals = _tally.TallySum()
-
-        def read_totals(reply: Packet) -> bytes:
-            return _tally.checked(take(reply, "totals", bytes), round_.extras + 2)
-
         if not round_.terms.layout.count:
-            round_.ask({}, lambda _, reply: totals.add(read_totals(reply)), upload=True)
+            round_.ask({}, lambda _, reply: totals.add(read_totals(reply, round_)), upload=True)
             return {"totals": totals.to_bytes(), "extras": round_.extras}
 
         pool = self._scheme.ranges().pool(round_.terms)
         round_.ask({}, lambda _, reply: pool.add(take(reply, "survey", bytes)))
         plan = {"invited": to_bitmap(round_.slots), "ranges": pool.to_bytes()}
         cipher, job = self._scheme._job(round_.terms, round_.turn, round_.slots)
+        plan |= cipher.advise(job, self._survival)
         total = self.accumulator(cipher, job)
 
         def absorb(slot: int, reply: Packet) -> None:
-            row = read_totals(reply)
+            row = read_totals(reply, round_)
             cipher.add(total, take(reply, "values", bytes), slot)
             totals.add(row)
 
-        round_.ask(plan, absorb, upload=True)
+        self._gather(round_, plan, absorb)
         values = total.to_bytes()
         return {**plan, "values": values, "totals": totals.to_bytes(), "extras": round_.extras}

@@ -62,6 +62,16 @@ class Terms:
         check_whole("min_per_coordinate", self.min_per_coordinate, 1)
         check_flag("projected", self.projected)
 
+    @property
+    def thin_sums(self) -> str | None:
+        """How these terms bend rule 6, if they do. Asking for sparsity is consent to that."""
+        if not self.sparsity or self.min_per_coordinate >= self.min_clients:
+            return None
+        return (
+            f"sparsity opens a coordinate's sum over as few as {self.min_per_coordinate} "
+            f"client(s), which min_per_coordinate={self.min_clients} would prevent"
+        )
+
     def during(self, turn: Turn) -> "Terms":
         """An evaluation sums metrics and no tensor."""
         return self if turn.kind == "train" else replace(self, layout=Layout(()))

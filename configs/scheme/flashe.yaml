@@ -1,6 +1,7 @@
 # Masks from AES-256, under a key that the clients share.
 name: flashe
 bits: 16
-masking: double # Or single.
+masking: null # double, single or adaptive. By default double, and with sparsity adaptive.
+precompute: true # A long-lived client makes its next masks while it waits.
 clip: null # Clip each value to this magnitude.
 clip_sigmas: null # Clip each tensor to this multiple of its RMS.

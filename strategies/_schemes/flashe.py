@@ -4,43 +4,81 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ...crypto._flashe import Masks
-from ...crypto._packing import Pieces
+from ...crypto._flashe import Census, Masks, Pad
+from ...crypto._packing import Pieces, Ring
 from ...crypto._sealing import derive
-from .._ciphered import Cipher, Job, QuantizedScheme, shared_key_threats
+from .._ciphered import Cipher, Job, shared_key_threats
 from .._scheme import Seat, ThreatModel
-from .._settings import check_choice
-from .._terms import Terms
+from .._settings import check_choice, check_flag
+from .._sparse_ciphered import SPARSE_LEAKS, SparseScheme
+from .._terms import Terms, Turn
+from .._wire import Packet, take
+
+
+def _masks(seat: Seat, turn: Turn, double: bool) -> Masks:
+    return Masks(derive(seat.group_key, b"flashe"), turn.nonce(), double)
+
+
+def _census(slots: Sequence[int], job: Job) -> Census:
+    return Census.sparse(job.picks) if job.picks else Census.dense(slots, job.ring.count)
 
 
 @dataclass(frozen=True)
 class _Cipher(Cipher):
-    double: bool
+    masking: str
+    ahead: Ring | None  # What to make masks for in idle time.
 
-    def _masks(self, job: Job, seat: Seat) -> Masks:
-        return Masks(derive(seat.group_key, b"flashe"), job.turn.nonce(), self.double)
+    def _double(self, job: Job) -> bool:
+        if self.masking == "adaptive":
+            return take(job.plan, "double", bool)
+        return self.masking == "double"
+
+    def advise(self, job: Job, survival: float) -> Packet:
+        if self.masking != "adaptive":
+            return {}
+        return {"double": _census(job.invited, job).prefers_double(survival)}
+
+    def prepare(self, turn: Turn, seat: Seat) -> None:
+        if self.ahead and seat.pantry is not None:
+            # Before an adaptive choice, only the mask that both kinds need.
+            masks = _masks(seat, turn, self.masking == "double")
+            seat.pantry["pad"] = Pad(masks, seat.party, self.ahead)
 
     def encrypt(self, values: Pieces, job: Job, seat: Seat) -> bytes:
-        return self._masks(job, seat).encrypt(values, seat.party, job.ring)
+        masks = _masks(seat, job.turn, self._double(job))
+        if job.picks:
+            return masks.encrypt_at(values, seat.party, job.picks.sets[seat.party], job.ring)
+        return masks.encrypt(values, seat.party, job.ring, (seat.pantry or {}).pop("pad", None))
 
     def decrypt(self, payload: bytes, slots: Sequence[int], job: Job, seat: Seat) -> Pieces:
-        return self._masks(job, seat).decrypt(payload, slots, job.ring)
+        masks = _masks(seat, job.turn, self._double(job))
+        if job.picks:
+            return masks.decrypt_at(payload, job.picks, job.ring)
+        return masks.decrypt(payload, slots, job.ring)
+
+    def notes(self, slots: Sequence[int], job: Job) -> dict[str, float]:
+        double = self._double(job)
+        return {"double_masking": float(double), "masks": _census(slots, job).masks(double)}
 
 
 @dataclass(frozen=True)
-class Flashe(QuantizedScheme):
+class Flashe(SparseScheme):
     name: ClassVar[str] = "flashe"
-    masking: str = "double"
+    masking: str | None = None  # As in the paper: double, and with sparsity adaptive.
+    precompute: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("scheme.masking", self.masking, ("double", "single"))
+        if self.masking is not None:
+            check_choice("scheme.masking", self.masking, ("double", "single", "adaptive"))
+        check_flag("scheme.precompute", self.precompute)
 
     def threat_model(self) -> ThreatModel:
-        return shared_key_threats("AES-256 is a pseudorandom function")
+        return shared_key_threats("AES-256 is a pseudorandom function", *SPARSE_LEAKS)
 
     def cipher(self, terms: Terms) -> Cipher:
-        return _Cipher(self.masking == "double")
+        ahead = Ring(self.width(terms.clients), terms.layout.count) if self.precompute else None
+        return _Cipher(self.masking or ("adaptive" if terms.sparsity else "double"), ahead)
 
 
 SCHEME = Flashe

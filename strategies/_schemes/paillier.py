@@ -1,16 +1,19 @@
 """Paillier on the standard codec's integers, packed or one to a ciphertext."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from ...crypto import _packed_paillier as packed
 from ...crypto._accumulator import Accumulator
 from ...crypto._errors import ConfigError
 from ...crypto._packing import Pieces, join, split
-from .._ciphered import Cipher, Job, QuantizedScheme
-from .._scheme import Block, Seat
+from ...crypto._sparse import ScatteredSum
+from ...crypto._sparse_paillier import ScatteredPaillierSum
+from .._ciphered import PACKED, Cipher, Job
+from .._scheme import Block, Seat, ThreatModel
 from .._settings import check_choice, check_flag
+from .._sparse_ciphered import SPARSE_LEAKS, SparseScheme
 from .._terms import Terms
 from ._paillier_base import PaillierScheme, private_key, public_key
 
@@ -31,6 +34,9 @@ class _Cipher(Cipher):
     def accumulator(self, job: Job, public: bytes) -> Accumulator:
         return packed.PaillierAccumulator(public_key(public), self._layout(job))
 
+    def scattered(self, job: Job, public: bytes) -> ScatteredSum:
+        return ScatteredPaillierSum(public_key(public), job.ring.count, job.ring.width)
+
     def decrypt(self, payload: bytes, slots: Sequence[int], job: Job, seat: Seat) -> Pieces:
         return split(
             packed.decrypt(private_key(seat), self._layout(job), payload, workers=self.workers)
@@ -38,18 +44,25 @@ class _Cipher(Cipher):
 
 
 @dataclass(frozen=True)
-class Paillier(PaillierScheme, QuantizedScheme):
+class Paillier(PaillierScheme, SparseScheme):
     name: ClassVar[str] = "paillier"
     params: str = "smallest"
     batched: bool = True
 
     def __post_init__(self) -> None:
         PaillierScheme.__post_init__(self)
-        QuantizedScheme.__post_init__(self)
+        SparseScheme.__post_init__(self)
         check_choice("scheme.params", self.params, ("smallest", "paper"))
         check_flag("scheme.batched", self.batched)
         if self.params == "paper" and self.key_bits != 2048:
             raise ConfigError("scheme.params=paper needs the paper's scheme.key_bits=2048.")
+
+    def threat_model(self) -> ThreatModel:
+        threats = super().threat_model()
+        return threats if self.batched else replace(threats, leaks=threats.leaks + SPARSE_LEAKS)
+
+    def refuses_sparsity(self) -> str | None:
+        return f"{PACKED} (scheme.batched=false does not pack)" if self.batched else None
 
     def cipher(self, terms: Terms) -> Cipher:
         return _Cipher(self.batched, self.workers)

@@ -1,12 +1,13 @@
 """Ordinary federated averaging of float32 updates: the baseline for accuracy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import ClassVar
 
 import numpy as np
 
+from ...crypto import _sparse
 from ...crypto._codec import magnitudes
 from ...crypto._errors import InputError, MessageError
 from .._scheme import (
@@ -21,6 +22,7 @@ from .._scheme import (
     ThreatModel,
     Update,
 )
+from .._sparse import Feedback, check_sparsity, compacted, exposure, hold_back, normalise
 from .._terms import Terms, Turn
 from .._wire import Packet, take_floats
 
@@ -30,7 +32,10 @@ class _Client(Client):
         return [self._upload]
 
     def _upload(self, update: Update, request: Packet) -> Packet:
-        layout = self.terms.layout
+        return self._pack(update, self.terms)
+
+    def _pack(self, update: Update, terms: Terms) -> Packet:
+        layout = terms.layout
         for tensor, top in zip(layout.flat, magnitudes(update.values, layout.sizes), strict=True):
             if top > np.finfo(np.float32).max:
                 raise InputError(f"tensor {tensor.name!r} is too large for float32")
@@ -40,24 +45,47 @@ class _Client(Client):
         }
 
 
+class _SparseClient(_Client):
+    def steps(self) -> Sequence[Step]:
+        return [self._upload, *Feedback(self.seat, self.turn).last_steps()]
+
+    def _upload(self, update: Update, request: Packet) -> Packet:
+        feedback = Feedback(self.seat, self.turn)
+        values = feedback.corrected(update)
+        chosen = feedback.choose(values)
+        reply = self._pack(replace(update, values=values[chosen]), feedback.terms)
+        feedback.send(values, chosen)
+        return reply | {"places": _sparse.encode(chosen, len(values))}
+
+
 class _Aggregator(Aggregator):
     def collect(self, round_: Round) -> Mean:
-        layout = round_.terms.layout
-        total, scratch = np.zeros(layout.count), np.empty(layout.count)
+        terms, layout = round_.terms, round_.terms.layout
+        sparse = terms.sparsity and layout.count
+        count = compacted(terms, round_.turn).layout.count if sparse else layout.count
+        total, scratch = np.zeros(layout.count), np.empty(count)
         sums: dict[int, Fraction] = {}
+        sets: dict[int, _sparse.Places] = {}
 
-        def absorb(_: int, reply: Packet) -> None:
-            values = take_floats(reply, "values", total.shape)
+        def absorb(slot: int, reply: Packet) -> None:
+            values = take_floats(reply, "values", scratch.shape)
             weight, *extras = take_floats(reply, "numbers", (1 + round_.extras,)).tolist()
             if weight <= 0:
                 raise MessageError("malformed message: the weight is not positive")
-            np.add(total, np.multiply(values, np.float64(weight), out=scratch), out=total)
+            if sparse:
+                sets[slot] = _sparse.decode(reply.get("places"), layout.count, count)
+            total[sets.get(slot, slice(None))] += np.multiply(values, np.float64(weight), scratch)
             for index, number in enumerate([1, *extras]):
                 sums[index] = sums.get(index, 0) + Fraction(weight) * Fraction(number)
 
         round_.ask({}, absorb, upload=True)
         weight, *extras = sums.values()
-        return Mean((total / float(weight)).astype(layout.dtype), [x / weight for x in extras])
+        mean, notes = total / float(weight), {}
+        if sparse:
+            opened = hold_back(round_, _sparse.Picks(sets, layout.count))
+            mean = normalise(mean * (opened.counts > 0), opened.counts, len(sets))
+            notes = exposure(opened, terms, round_.turn)
+        return Mean(mean.astype(layout.dtype), [x / weight for x in extras], notes)
 
 
 @dataclass(frozen=True)
@@ -79,8 +107,15 @@ class Plain(Scheme):
     def error_bound(self, terms: Terms) -> ErrorBound:
         return ErrorBound(2.0**-23, 2.0**-149)
 
+    def refuses_sparsity(self) -> None:
+        return None
+
+    def check(self, terms: Terms) -> None:
+        check_sparsity(terms)
+
     def client(self, seat: Seat, turn: Turn) -> Client:
-        return _Client(seat, turn)
+        sparse = seat.terms.sparsity and seat.terms.layout.count
+        return _SparseClient(seat, turn) if sparse else _Client(seat, turn)
 
     def aggregator(self, terms: Terms, public: bytes) -> Aggregator:
         return _Aggregator()

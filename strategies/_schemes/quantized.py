@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from .._ciphered import Cipher, QuantizedScheme
+from .._ciphered import Cipher
 from .._scheme import ThreatModel
+from .._sparse_ciphered import SparseScheme
 from .._terms import Terms
 
 
 @dataclass(frozen=True)
-class Quantized(QuantizedScheme):
+class Quantized(SparseScheme):
     name: ClassVar[str] = "quantized"
 
     def threat_model(self) -> ThreatModel:
@@ -18,7 +19,11 @@ class Quantized(QuantizedScheme):
             keys="the clients share one, which hides only ranges, sample counts and metrics",
             model="the clients; the server can rebuild it up to each round's scales",
             collusion="none needed: the server reads every quantised update",
-            leaks=("who took part in each round",),
+            leaks=(
+                "who took part in each round",
+                "with sparsity, to the clients: which coordinates each client picked; the server "
+                "reads the values in a secret order",
+            ),
             assumption="a trusted server",
             breaks={4: "quantised updates travel in the clear"},
             baseline=True,
