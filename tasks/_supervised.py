@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.backends.cudnn
 from torch import Tensor, nn
 
 from ._partitions import Indices
 from ._task import Arrays, DataError, Federation, Task, Trained
 
-_SCORING_BATCH = 1000
+_SCORING_BATCH = 250
+PADDING = -100  # A target that is neither learnt nor scored. torch's losses skip this value.
 
 
 class Rows(NamedTuple):
@@ -32,6 +34,11 @@ class Recipe:
     epochs: int = 1
     steps: int | None = None
     threads: int | None = 1
+    decay: float = 0.0  # RMSprop's rate at a client's step t is lr / (1 + decay * t).
+
+    def __post_init__(self) -> None:
+        if type(self.decay) not in (int, float) or not 0 <= self.decay < math.inf:
+            raise DataError(f"task.decay must be a number from 0. It is {self.decay!r}.")
 
 
 def pick_device(name: str) -> torch.device:
@@ -75,15 +82,18 @@ class Supervised(Task):
     def _seeded(self, *stream: int) -> Iterator[None]:
         """Fix torch's randomness and threads, and give the caller's own back afterwards."""
         threads, device = torch.get_num_threads(), self._device
+        cudnn, repeatable = torch.backends.cudnn, torch.backends.cudnn.deterministic
         devices = [] if device.type == "cpu" else [device.index or 0]
         with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
             seed = int(np.random.SeedSequence([self._seed, *stream]).generate_state(1)[0])
             (torch if devices else torch.default_generator).manual_seed(seed)
             torch.set_num_threads(self._recipe.threads or threads)
+            cudnn.deterministic = True
             try:
                 yield
             finally:
                 torch.set_num_threads(threads)
+                cudnn.deterministic = repeatable
 
     def _read(self) -> Arrays:
         return {name: t.detach().cpu().numpy().copy() for name, t in self._shared.items()}
@@ -93,23 +103,32 @@ class Supervised(Task):
             for name, tensor in self._shared.items():
                 tensor.copy_(torch.tensor(arrays[name]))
 
+    def _lengths(self, client: int) -> tuple[int, int]:
+        """Minibatches in a pass and in a round."""
+        rows, recipe = len(self._parts[client]), self._recipe
+        # BatchNorm cannot train on one row, so a lone last row joins the batch before it.
+        lone = rows > 1 and rows % recipe.batch_size == 1
+        per_pass = math.ceil(rows / recipe.batch_size) - lone
+        return per_pass, recipe.steps or recipe.epochs * per_pass
+
     def _batches(self, client: int, round_: int) -> Iterator[Tensor]:
         """A round takes up the client's shuffled passes where the round before it stopped."""
         rows, size = self._parts[client], self._recipe.batch_size
-        per_pass = math.ceil(len(rows) / size)
-        count = self._recipe.steps or self._recipe.epochs * per_pass
+        per_pass, count = self._lengths(client)
         order = None
         for position in range((round_ - 1) * count, round_ * count):
             epoch, index = divmod(position, per_pass)
             if order is None or index == 0:
                 shuffled = np.random.default_rng([self._seed, client, epoch]).permutation(rows)
                 order = torch.from_numpy(shuffled).to(self._device)
-            yield order[index * size : (index + 1) * size]
+            yield order[index * size : (index + 1) * size if index + 1 < per_pass else None]
 
     def _optimizer(self) -> torch.optim.Optimizer:
         recipe, parameters = self._recipe, self._trainable.values()
         if recipe.optimizer == "adam":
             return torch.optim.Adam(parameters, recipe.lr)
+        if recipe.optimizer == "rmsprop":  # With Keras's constants, as in BatchCrypt's paper.
+            return torch.optim.RMSprop(parameters, recipe.lr, 0.9, 1e-7, momentum=recipe.momentum)
         return torch.optim.SGD(parameters, recipe.lr, recipe.momentum)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -121,11 +140,14 @@ class Supervised(Task):
     def initial(self) -> Arrays:
         return dict(self._initial)
 
-    def _fit(self, arrays: Arrays, batches: Iterator[Tensor]) -> float:
+    def _fit(self, arrays: Arrays, batches: Iterator[Tensor], done: int = 0) -> float:
         self._write(arrays)
         self._model.train()
         optimizer, total, seen = self._optimizer(), torch.zeros((), device=self._device), 0
-        for batch in batches:
+        recipe = self._recipe
+        for step, batch in enumerate(batches, done):
+            if recipe.optimizer == "rmsprop":
+                optimizer.param_groups[0]["lr"] = recipe.lr / (1 + recipe.decay * step)
             optimizer.zero_grad()
             loss = self.loss(self._model(self._train.inputs[batch]), self._train.targets[batch])
             loss.backward()
@@ -135,7 +157,8 @@ class Supervised(Task):
 
     def train(self, arrays: Arrays, client: int, round_: int) -> Trained:
         with self._seeded(round_, client):
-            loss = self._fit(arrays, self._batches(client, round_))
+            done = (round_ - 1) * self._lengths(client)[1]
+            loss = self._fit(arrays, self._batches(client, round_), done)
             return Trained(self._read(), len(self._parts[client]), {"loss": loss})
 
     def warm_up(self) -> None:
@@ -151,7 +174,8 @@ class Supervised(Task):
 
     def measure(self, outputs: Tensor, targets: Tensor) -> dict[str, float]:
         right = int((self.predict(outputs) == targets).sum())
-        return {"accuracy": right / targets.numel(), "loss": self.loss(outputs, targets).item()}
+        scored = int((targets != PADDING).sum())
+        return {"accuracy": right / scored, "loss": self.loss(outputs, targets).item()}
 
     def score(self, arrays: Arrays) -> dict[str, float]:
         return self.measure(self.outputs(arrays), self._test.targets)

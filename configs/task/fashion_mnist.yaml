@@ -2,6 +2,8 @@
 name: fashion_mnist
 hidden: 128
 download: true
+subset: null
+test_subset: null
 optimizer: sgd
 lr: 0.05
 momentum: 0.9

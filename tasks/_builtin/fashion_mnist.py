@@ -1,11 +1,11 @@
 """Zalando's Fashion-MNIST, with the 101,770-weight network of the BatchCrypt paper."""
 
+from functools import partial
 from typing import Any
 
 from .. import _idx
+from .._corpus import assemble
 from .._models import mlp
-from .._partitions import partition
-from .._supervised import Recipe, Supervised
 from .._task import Federation, Task
 
 _SITE = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
@@ -17,9 +17,6 @@ _CHECKS = {
 }
 
 
-def build(federation: Federation, hidden: int, download: bool, **recipe: Any) -> Task:
-    train, test = _idx.load("FashionMNIST", _SITE, _CHECKS, download)
-    parts = partition(train.targets.numpy(), federation)
-    return Supervised(
-        lambda: mlp(784, hidden, 10), train, test, parts, federation, Recipe(**recipe)
-    )
+def build(federation: Federation, hidden: int, download: bool, **settings: Any) -> Task:
+    load = partial(_idx.load, "FashionMNIST", _SITE, _CHECKS, download)
+    return assemble(load, lambda: mlp(784, hidden, 10), federation, **settings)

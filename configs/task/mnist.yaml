@@ -1,0 +1,16 @@
+# @package _global_
+# MNIST with the network and the three clients of the FLHHE paper.
+clients: 3
+task:
+  name: mnist
+  hidden: 32
+  download: true
+  subset: null
+  test_subset: null
+  optimizer: sgd
+  lr: 0.05
+  momentum: 0.9
+  batch_size: 128
+  epochs: 1
+  steps: null
+  threads: 1
