@@ -1,0 +1,17 @@
+# @package _global_
+# CIFAR-10 and the network that the BatchCrypt paper calls AlexNet.
+clients: 9
+task:
+  name: cifar10_alexnet
+  augment: true
+  decay: 1.0e-6 # Of RMSprop's rate.
+  download: true
+  subset: null
+  test_subset: null
+  optimizer: adam
+  lr: 1.0e-4
+  momentum: 0.0
+  batch_size: 128
+  epochs: 1
+  steps: null
+  threads: 1

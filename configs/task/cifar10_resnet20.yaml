@@ -1,0 +1,15 @@
+# @package _global_
+# CIFAR-10 and the ResNet-20 of the FLASHE paper.
+task:
+  name: cifar10_resnet20
+  augment: false
+  download: true
+  subset: null
+  test_subset: null
+  optimizer: adam
+  lr: 1.0e-4
+  momentum: 0.0
+  batch_size: 128
+  epochs: 1
+  steps: null
+  threads: 1

@@ -1,0 +1,14 @@
+# @package _global_
+# Handwritten characters by writer, with the CNN of the FLASHE paper.
+task:
+  name: femnist
+  download: true
+  subset: null
+  test_subset: null
+  optimizer: adam
+  lr: 5.0e-4
+  momentum: 0.0
+  batch_size: 128
+  epochs: 1
+  steps: null
+  threads: 1

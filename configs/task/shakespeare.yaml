@@ -1,0 +1,16 @@
+# @package _global_
+# The next character of Shakespeare's roles, with the GRU of the FLASHE paper.
+task:
+  name: shakespeare
+  source: leaf # Or flashe: the authors' own ten clients.
+  hidden: 256
+  download: true
+  subset: null
+  test_subset: null
+  optimizer: adam
+  lr: 1.0e-2
+  momentum: 0.0
+  batch_size: 128
+  epochs: 1
+  steps: null
+  threads: 1

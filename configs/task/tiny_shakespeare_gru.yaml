@@ -1,0 +1,16 @@
+# @package _global_
+# Tiny Shakespeare and the 4M-weight GRU that the BatchCrypt paper calls an LSTM.
+clients: 9
+task:
+  name: tiny_shakespeare_gru
+  hidden: 1024
+  download: true
+  subset: null
+  test_subset: null
+  optimizer: adam
+  lr: 1.0e-3
+  momentum: 0.0
+  batch_size: 64
+  epochs: 1
+  steps: null
+  threads: 1

@@ -1,0 +1,21 @@
+"""The next character of Shakespeare's roles, with the GRU of FLASHE's paper."""
+
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from .. import _plays
+from .._corpus import assemble
+from .._models import NextCharacter
+from .._task import DataError, Federation, Task
+
+
+def build(
+    federation: Federation, source: str, hidden: int, download: bool, **settings: Any
+) -> Task:
+    if source not in ("leaf", "flashe"):
+        raise DataError(f"task.source must be leaf or flashe. It is {source!r}.")
+    load = partial(_plays.by_role, download) if source == "leaf" else _plays.flashe_split
+    model = partial(NextCharacter, nn.GRU, _plays.ROLE_SYMBOLS, 512, hidden)
+    return assemble(load, model, federation, **settings)
