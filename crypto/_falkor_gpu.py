@@ -4,8 +4,6 @@ scripts/gpu-check loads this file where only NumPy, CuPy and cryptography are in
 """
 
 import hashlib
-import importlib
-import warnings
 from collections.abc import Iterable
 from functools import cache
 from itertools import islice
@@ -15,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ._cuda import find_devices, warn_of_failure
 from ._falkor_stream import SEED_BYTES, sum_streams
 
 SOURCE = Path(__file__).with_name("_falkor.cu")
@@ -90,11 +89,8 @@ class Gpu:
 @cache
 def find_gpu() -> Gpu | None:
     """The GPU, if there is one that works. The first call compiles, so call it before timing."""
-    try:
-        cupy = importlib.import_module("cupy")
-        if not cupy.cuda.runtime.getDeviceCount():
-            return None
-    except (ImportError, RuntimeError):  # No CuPy, no driver or no device.
+    cupy, count = find_devices()
+    if not count:
         return None
     try:
         return Gpu(cupy)
@@ -104,9 +100,4 @@ def find_gpu() -> Gpu | None:
 
 
 def warn_of_fallback(error: Exception) -> None:
-    warnings.warn(
-        f"Falkor sums masks on the CPU, because the GPU failed: {error}. "
-        f"Run scripts/gpu-check for details.",
-        RuntimeWarning,
-        stacklevel=3,
-    )
+    warn_of_failure("Falkor sums masks", error)

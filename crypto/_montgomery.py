@@ -1,4 +1,4 @@
-"""Kernels for arithmetic modulo a square N**2, on eight numbers at a time.
+"""Kernels for arithmetic modulo N and modulo its square, on eight numbers at a time.
 
 A number x is held as two digits with x*R = a - b*N (mod N**2), where R = 2**(bits*limbs) >= 16*N
 and 0 <= a, b < 2*N. If Montgomery's reduction modulo N gives a*c + m*N = u*R, then
@@ -9,8 +9,8 @@ so a product takes five half-size multiplications where the plain method takes e
 three and a half where it takes six. Limbs are narrow enough for a whole column of the product to
 add up in 64 bits, so no carry is handled in an inner loop.
 
-Outside the kernels a number is a row of uint32: the limbs of a, then those of b. Inside, a
-register is 2*limbs rows of `work`, with one number in each column.
+Modulo N a number is the digit a alone. Outside the kernels it is a row of uint32: the limbs of a,
+then any of b. Inside, a register is as many rows of `work`, with one number in each column.
 """
 
 import numpy as np
@@ -55,7 +55,7 @@ def _allocate(rows: int) -> Words:
 
 
 @njit(f"void({_MODULUS}, {_WORK}, int64, int64)", cache=True, nogil=True)
-def _multiply(modulus: Words, work: Words, x: int, y: int) -> None:
+def _multiply_pairs(modulus: Words, work: Words, x: int, y: int) -> None:
     """Multiply the register at row x by that at row y. The one at row 0 holds the quotients m."""
     limbs = len(modulus) - 2
     zero, lowest = splat(0), splat(modulus[0])
@@ -108,6 +108,49 @@ def _multiply(modulus: Words, work: Words, x: int, y: int) -> None:
         u, v = shift_right(u, bits), shift_right(v, bits)
 
 
+@njit(f"void({_MODULUS}, {_WORK}, int64, int64)", cache=True, nogil=True)
+def _multiply_digits(modulus: Words, work: Words, x: int, y: int) -> None:
+    """The same modulo N."""
+    limbs = len(modulus) - 2
+    bits, mask = splat(modulus[limbs + 1]), splat((1 << np.int64(modulus[limbs + 1])) - 1)
+    u = zero = splat(0)
+    for column in range(2 * limbs):
+        first, v = max(0, column - limbs + 1), zero
+        if column < limbs:
+            store(work, column, zero)
+        if x == y:
+            for i in range(first, (column + 1) >> 1):
+                j = column - i
+                ni, nj = splat(modulus[np.uint64(i)]), splat(modulus[np.uint64(j)])
+                v = add(v, mul(load(work, x + i), load(work, x + j)))
+                u = add(u, add(mul(load(work, i), nj), mul(load(work, j), ni)))
+            v = add(v, v)
+            if column & 1 == 0:
+                i = column >> 1
+                v = add(v, mul(load(work, x + i), load(work, x + i)))
+                u = add(u, mul(load(work, i), splat(modulus[np.uint64(i)])))
+        else:
+            for i in range(first, column - first + 1):
+                v = add(v, mul(load(work, x + i), load(work, y + column - i)))
+                u = add(u, mul(load(work, i), splat(modulus[np.uint64(column - i)])))
+        u = add(u, v)
+        if column < limbs:
+            m = bit_and(mul(u, splat(modulus[limbs])), mask)
+            store(work, column, m)
+            u = add(u, mul(m, splat(modulus[0])))
+        else:
+            store(work, x + column - limbs, bit_and(u, mask))
+        u = shift_right(u, bits)
+
+
+@njit(f"void({_MODULUS}, {_WORK}, int64, int64, int64)", cache=True, nogil=True, inline="always")
+def _multiply(modulus: Words, work: Words, width: int, x: int, y: int) -> None:
+    if width == len(modulus) - 2:
+        _multiply_digits(modulus, work, x, y)
+    else:
+        _multiply_pairs(modulus, work, x, y)
+
+
 @njit(f"void({_WORK}, int64, int64, {_ROWS}, int64)", cache=True, nogil=True, inline="always")
 def _put(work: Words, register: int, lane: int, values: Rows, row: int) -> None:
     for limb in range(values.shape[1]):
@@ -141,7 +184,7 @@ def products(modulus: Words, one: Rows, values: Rows, picks: Indices, sizes: Ind
                 else:
                     _put(work, register, lane, one, 0)
             if step:
-                _multiply(modulus, work, x, y)
+                _multiply(modulus, work, width, x, y)
         for lane in range(lanes):
             _take(work, x, lane, out, order[batch + lane])
     return out
@@ -162,7 +205,7 @@ def powers(modulus: Words, one: Rows, bases: Rows, digits: Rows, window: int) ->
         for entry in range(table + 2 * width, len(work), width):
             for limb in range(width):
                 store(work, entry + limb, load(work, entry - width + limb))
-            _multiply(modulus, work, entry, table + width)
+            _multiply(modulus, work, width, entry, table + width)
         top = digits.shape[1] - 1
         for place in range(top, -1, -1):
             register = x if place == top else y
@@ -172,8 +215,8 @@ def powers(modulus: Words, one: Rows, bases: Rows, digits: Rows, window: int) ->
                     work[np.uint64(register + limb), lane] = work[np.uint64(entry + limb), lane]
             if place < top:
                 for _ in range(window):
-                    _multiply(modulus, work, x, x)
-                _multiply(modulus, work, x, y)
+                    _multiply(modulus, work, width, x, x)
+                _multiply(modulus, work, width, x, y)
         for lane in range(lanes):
             _take(work, x, lane, out, batch + lane)
     return out

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from . import _paillier_math as core
 from . import _slots
+from ._engine import kernels
 from ._errors import ConfigError, InputError, MessageError
-from ._residues import Integer, gmp, kernels
+from ._residues import Integer, gmp
 from .paillier import PrivateKey, PublicKey
 
 _MAGIC = b"PAV\x01"

@@ -11,9 +11,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, NDArray
 
 from . import _paillier_math as core
+from ._engine import spread, thread_count
 from ._errors import InputError, MessageError
 from ._fixed_point import encode, magnitude, objects
-from ._residues import Integer, Residues, SquareRing, spread, thread_count
+from ._operations import counted
+from ._residues import Integer, Residues, SquareRing
 
 if TYPE_CHECKING:
     from .paillier import PublicKey
@@ -63,7 +65,8 @@ class EncryptedArray:
         return len(self._values)
 
     def __getitem__(self, index: Any) -> Self:
-        return replace(self, _values=np.array(self._values[index], copy=None))
+        # Whoever has seen the ciphertexts could tell which were picked.
+        return replace(self, _values=np.array(self._values[index], copy=None), _fresh=False)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[i] for i in range(len(self)))
@@ -75,19 +78,21 @@ class EncryptedArray:
         return f"EncryptedArray(shape={self.shape}, scale={self.scale})"
 
     def __add__(self, other: "EncryptedArray | ArrayLike") -> Self:
-        other = self._operand(other)
-        scale = max(self.scale, other.scale)
-        left, right = self._at_scale(scale), other._at_scale(scale)
-        bound = left._bound + right._bound
-        check_room(self.public, bound, scale)
-        return self._result(
-            self._map(self._ring.multiply, left._values, right._values), bound, scale
-        )
+        with counted("add", self._broadcast_size(other)):
+            other = self._operand(other)
+            scale = max(self.scale, other.scale)
+            left, right = self._at_scale(scale), other._at_scale(scale)
+            bound = left._bound + right._bound
+            check_room(self.public, bound, scale)
+            values = self._map(self._ring.multiply, left._values, right._values, weight=0)
+        return self._result(values, bound, scale)
 
     __radd__ = __add__
 
     def __neg__(self) -> Self:
-        return self._result(self._map(self._ring.invert, self._values), self._bound, self.scale)
+        with counted("multiply", self.size, 1):
+            values = self._map(self._ring.invert, self._values, weight=0)
+        return self._result(values, self._bound, self.scale)
 
     def __sub__(self, other: "EncryptedArray | ArrayLike") -> Self:
         return self + -self._operand(other)
@@ -96,7 +101,9 @@ class EncryptedArray:
         return -self + other
 
     def __mul__(self, other: ArrayLike) -> Self:
-        return self._times(*self._factors(other))
+        factors, scale = self._factors(other)
+        with counted("multiply", self._broadcast_size(factors), magnitude(factors).bit_length()):
+            return self._times(factors, scale)
 
     __rmul__ = __mul__
 
@@ -111,9 +118,36 @@ class EncryptedArray:
         values = np.moveaxis(self._values, axes, range(len(axes)))
         terms, shape = math.prod(values.shape[: len(axes)]), values.shape[len(axes) :]
         check_room(self.public, self._bound * terms, self.scale)
-        return self._result(
-            self._fold(values.reshape(terms, *shape)), self._bound * terms, self.scale
-        )
+        with counted("add", max(terms - 1, 0) * math.prod(shape)):
+            total = self._fold(values.reshape(terms, *shape))
+        return self._result(total, self._bound * terms, self.scale)
+
+    def histogram(self, bins: ArrayLike, length: int) -> Self:
+        """The sum of this vector's values in each of `length` bins.
+
+        `bins` gives each value's bin, or has a row of bins for each value, one for each feature.
+        The result then has a row of sums for each feature.
+        """
+        bins = np.asarray(bins)
+        if self.ndim != 1 or bins.ndim not in (1, 2) or len(bins) != len(self):
+            raise InputError(f"Bins of shape {bins.shape} do not fit values of shape {self.shape}.")
+        whole = isinstance(length, int | np.integer) and length > 0
+        if not whole or (bins.size and (bins.dtype.kind not in "iu" or not _within(bins, length))):
+            raise InputError(f"Bins must be whole numbers from 0 to below length, here {length!r}.")
+        bound, columns = self._bound * len(self), np.atleast_2d(bins.T).astype(np.int64)
+        check_room(self.public, bound, self.scale)
+        ring, flat = self._ring, self._values.ravel()
+
+        def job(part: slice) -> Residues:
+            chosen = columns[part]
+            keys = (chosen + length * np.arange(len(chosen))[:, None]).ravel()
+            sizes = np.bincount(keys, minlength=length * len(chosen))
+            return ring.group_products(flat, np.argsort(keys) % max(len(flat), 1), sizes)
+
+        with counted("histogram", bins.size):
+            most = 2**15 // (len(flat) + 1) + 1
+            sums = np.concatenate(spread(job, len(columns), most, self.public.workers, len(flat)))
+        return self._result(sums.reshape(*bins.shape[1:], length), bound, self.scale)
 
     def rerandomize(self) -> Self:
         """The same values under new noise.
@@ -122,9 +156,10 @@ class EncryptedArray:
         could still read traces of the clear operands beneath it.
         """
         ring, n = self._ring, self.public.n
-        values = self._map(
-            lambda x: ring.multiply(x, core.textbook_noise(n, len(x))), self._values, most=16
-        )
+        with counted("encrypt", self.size):
+            values = self._map(
+                lambda x: ring.multiply(x, core.textbook_noise(n, len(x))), self._values, most=16
+            )
         return replace(self, _values=values, _fresh=True)
 
     def to_bytes(self, *, rerandomize: bool = True) -> bytes:
@@ -182,11 +217,20 @@ class EncryptedArray:
     @classmethod
     def _received(cls, public: "PublicKey", numbers: list[Integer], scale: int, bound: int) -> Self:
         ring = core.square_ring(public.n)
-        parts = spread(lambda part: ring.load(numbers[part]), len(numbers), 1024, public.workers)
-        array = cls(public, np.concatenate(parts), scale, bound, True)
+        array = cls._loaded(public, numbers, scale, bound)
         if math.gcd(int(ring.integers(array._fold(array._values))[0]), public.n) != 1:
             raise MessageError("The encrypted array is damaged: it holds a non-ciphertext.")
         return array
+
+    @classmethod
+    def _loaded(cls, public: "PublicKey", numbers: list[Integer], scale: int, bound: int) -> Self:
+        ring = core.square_ring(public.n)
+        parts = spread(lambda part: ring.load(numbers[part]), len(numbers), 1024, public.workers)
+        return cls(public, np.concatenate(parts), scale, bound, True)
+
+    def _broadcast_size(self, other: Any) -> int:
+        shape = other.shape if isinstance(other, EncryptedArray) else np.shape(other)
+        return math.prod(np.broadcast_shapes(self.shape, shape))
 
     @property
     def _ring(self) -> SquareRing:
@@ -201,9 +245,9 @@ class EncryptedArray:
         return type(self)(self.public, values, scale, bound)
 
     def _map(
-        self, job: Callable[..., Residues], *arrays: NDArray[Any], most: int = 512
+        self, job: Callable[..., Residues], *arrays: NDArray[Any], most: int = 512, weight: int = 1
     ) -> Residues:
-        return elementwise(job, arrays, most, self.public.workers)
+        return elementwise(job, arrays, most, self.public.workers, weight)
 
     def _fold(self, values: Residues) -> Residues:
         """The product along the first axis, as a tree so that every lane and core has work."""
@@ -211,7 +255,7 @@ class EncryptedArray:
             return np.resize(self._ring.load([1]), values.shape[1:])
         while len(values) > 1:
             half = len(values) // 2
-            pairs = self._map(self._ring.multiply, values[:half], values[half : 2 * half])
+            pairs = self._map(self._ring.multiply, values[:half], values[half:][:half], weight=0)
             values = np.concatenate([pairs, values[2 * half :]]) if len(values) % 2 else pairs
         return values.reshape(values.shape[1:])
 
@@ -263,23 +307,38 @@ class EncryptedArray:
         rows = min(-(-outputs // threads), 2**21 // ((largest.bit_length() + 1) * (terms + 32)) + 1)
         batches = -(-outputs // rows)
 
-        def job(part: slice) -> Residues:
-            piece, batch = divmod(part.start, batches)
+        def product(item: int) -> Residues:
+            piece, batch = divmod(item, batches)
             numbers = np.arange(batch * rows, min(outputs, (batch + 1) * rows))
             index = (*np.unravel_index(numbers, (1, *shape)), slice(piece, None, pieces))
             return ring.multi_power(flat, picks[None][index], exponents[None][index])
 
-        partial = np.concatenate(spread(job, pieces * batches, 1, threads))
-        return self._result(self._fold(partial.reshape(pieces, *shape)), bound, self.scale + scale)
+        def job(part: slice) -> Residues:
+            return np.concatenate([product(item) for item in range(part.start, part.stop)])
+
+        with counted("matmul", outputs * terms, largest.bit_length()):
+            parts = spread(job, pieces * batches, 1, self.public.workers, rows * terms // pieces)
+            total = self._fold(np.concatenate(parts).reshape(pieces, *shape))
+        return self._result(total, bound, self.scale + scale)
+
+
+def _within(bins: NDArray[np.integer], length: int) -> bool:
+    return bool(bins.min() >= 0 and bins.max() < length)
 
 
 def elementwise(
-    job: Callable[..., Residues], arrays: tuple[NDArray[Any], ...], most: int, workers: int | None
+    job: Callable[..., Residues],
+    arrays: tuple[NDArray[Any], ...],
+    most: int,
+    workers: int | None,
+    weight: int = 1,
 ) -> Residues:
     """Broadcast the arrays, and run `job` on flat pieces of them, none longer than `most`."""
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
     flat = [np.broadcast_to(array, shape).ravel() for array in arrays]
-    parts = spread(lambda part: job(*(x[part] for x in flat)), math.prod(shape), most, workers)
+    parts = spread(
+        lambda part: job(*(x[part] for x in flat)), math.prod(shape), most, workers, weight
+    )
     return np.concatenate(parts).reshape(shape)
 
 

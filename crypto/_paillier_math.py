@@ -9,8 +9,9 @@ import math
 import secrets
 from collections.abc import Sequence
 
+from ._engine import spread
 from ._errors import MessageError
-from ._residues import FixedBase, Integer, Residues, SquareRing, gmp, spread
+from ._residues import FixedBase, Integer, Residues, SquareRing, gmp
 
 FINGERPRINT_BYTES = 8
 # Our primes are k*s + 1 for a prime s and a k below this, so that p - 1 can be factored from p.

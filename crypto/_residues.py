@@ -1,58 +1,21 @@
-"""Batched arithmetic on the integers modulo a square, which is all that Paillier computes."""
+"""Batched modular arithmetic, all of it built from the engine's two operators."""
 
-import functools
 import itertools
-import os
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, TypeAlias
 
 import gmpy2
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import ConfigError
+from ._engine import kernels, operate
+from ._montgomery_gpu import Indices, Rows, limb_layout
 
-Rows: TypeAlias = NDArray[np.uint32]
-Indices: TypeAlias = NDArray[np.int64]
 # A Python int or a gmpy2 mpz, which has no usable type annotations.
 Integer: TypeAlias = Any
 # One record of limbs for each number, so that NumPy's shapes, slices and broadcasting apply.
 Residues: TypeAlias = NDArray[np.void]
 gmp: Any = gmpy2
-_T = TypeVar("_T")
-
-
-@functools.cache
-def kernels() -> Any:
-    """Compile the kernels, or load them from numba's cache. A party that only adds needs none."""
-    from . import _montgomery
-
-    return _montgomery
-
-
-def thread_count(workers: int | None) -> int:
-    """`workers`, or every core that this process may use if it is None."""
-    if workers is None:
-        affinity = getattr(os, "sched_getaffinity", None)
-        return len(affinity(0)) if affinity else os.cpu_count() or 1
-    if not isinstance(workers, int | np.integer) or workers < 1:
-        raise ConfigError(f"workers is {workers!r}. Give 1 or more, or None for every core.")
-    return int(workers)
-
-
-def spread(job: Callable[[slice], _T], count: int, most: int, workers: int | None) -> list[_T]:
-    """Run `job` on slices of range(count), none longer than `most`, each on the next free thread.
-
-    The kernels release the GIL. Short slices bound the memory, and the wait after Ctrl-C.
-    """
-    threads, lanes = thread_count(workers), kernels().LANES
-    size = min(most, lanes * max(1, -(-count // (threads * lanes))))
-    parts = [slice(start, min(start + size, count)) for start in range(0, max(count, 1), size)]
-    if threads == 1 or len(parts) == 1:
-        return [job(part) for part in parts]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(job, parts))
 
 
 def to_digits(numbers: Iterable[Integer], bits: int, count: int) -> Rows:
@@ -72,19 +35,17 @@ def _from_digits(digits: Rows, bits: int) -> list[Integer]:
     return [parse(raw[start : start + size], "little") for start in range(0, len(raw), size)]
 
 
-class SquareRing:
-    """The integers modulo `root`**2, for an odd `root`. Methods return flat arrays."""
+class Ring:
+    """The integers modulo an odd `root`. Methods return flat arrays."""
+
+    _DIGITS: ClassVar[int] = 1
 
     def __init__(self, root: Integer) -> None:
         self.root = gmp.mpz(root)
-        self.modulus = self.root**2
-        # A column adds 3*limbs products of two limbs, and a carry, in 64 bits.
-        self._bits, self._limbs = next(
-            (bits, limbs)
-            for bits in range(30, 0, -1)
-            if 3 * (limbs := -(-(root.bit_length() + 4) // bits)) + 1 <= 4 ** (32 - bits)
-        )
-        self._dtype = np.dtype((np.void, 8 * self._limbs))
+        self.modulus = self.root**self._DIGITS
+        self._bits, self._limbs = limb_layout(root.bit_length())
+        self._width = self._DIGITS * self._limbs
+        self._dtype = np.dtype((np.void, 4 * self._width))
         limbs = to_digits([self.root], self._bits, self._limbs)[0].tolist()
         inverse = int(gmp.invert(-self.root, 1 << self._bits))
         self._constants = np.array([*limbs, inverse, self._bits], np.uint64)
@@ -96,15 +57,27 @@ class SquareRing:
         return self.multiply(self._split(numbers), self._radix_squared)
 
     def integers(self, values: Residues) -> list[Integer]:
-        rows = self._rows(self.multiply(values, self._unit))
-        digits = _from_digits(rows.reshape(-1, self._limbs), self._bits)
-        pairs = zip(digits[::2], digits[1::2], strict=True)
-        return [(a - b * self.root) % self.modulus for a, b in pairs]
+        return self._join(self.multiply(values, self._unit))
+
+    def scaled(self, values: Residues, numbers: Iterable[Integer]) -> list[Integer]:
+        """Each value times its number. The one product also leaves Montgomery's form."""
+        return self._join(self.multiply(values, self._split(numbers)))
 
     def products(self, values: Residues, picks: Indices, sizes: Indices) -> Residues:
         """For each run of `picks`, of the lengths in `sizes`, the product of the values named."""
-        rows = kernels().products(self._constants, self._one, self._rows(values), picks, sizes)
-        return self._records(rows)
+        arguments = self._constants, self._one, self._rows(values), picks, sizes
+        return self._records(operate("products", len(sizes), *arguments))
+
+    def group_products(self, values: Residues, picks: Indices, sizes: Indices) -> Residues:
+        """`products` with long runs cut up, so that no lane waits for them."""
+        most = 32
+        while sizes.max(initial=0) > most:
+            pieces = -(-sizes // most)
+            lengths = np.full(pieces.sum(), most)
+            lengths[np.cumsum(pieces)[sizes > 0] - 1] = (sizes[sizes > 0] - 1) % most + 1
+            values = self.products(values, picks, lengths)
+            picks, sizes = np.arange(len(values)), pieces
+        return self.products(values, picks, sizes)
 
     def row_products(self, values: Residues, picks: Indices) -> Residues:
         """For each row of `picks`, the product of the values that it names."""
@@ -138,8 +111,8 @@ class SquareRing:
         bits = max([1, *(e.bit_length() for e in exponents)])
         window = min(range(1, 6), key=lambda w: 2**w + bits / w)
         digits = to_digits(map(abs, exponents), window, -(-bits // window))
-        rows = kernels().powers(self._constants, self._one, self._rows(bases), digits, window)
-        return self._records(rows)
+        arguments = self._constants, self._one, self._rows(bases), digits, window
+        return self._records(operate("powers", len(bases), *arguments))
 
     def power_integers(self, bases: Sequence[Integer], exponent: Integer) -> list[Integer]:
         if len(bases) <= 3:  # Most lanes would idle.
@@ -164,7 +137,7 @@ class SquareRing:
         row, term, place = np.nonzero(digits)
         bucket = (row * places + place) * size + digits[row, term, place]
         sizes = np.bincount(bucket, minlength=rows * places * size)
-        buckets = self.products(values, picks[row, term][np.argsort(bucket)], sizes)
+        buckets = self.group_products(values, picks[row, term][np.argsort(bucket)], sizes)
 
         with_bit = np.array([np.flatnonzero(np.arange(size) >> bit & 1) for bit in range(window)])
         members = (np.arange(rows * places) * size)[:, None, None] + with_bit
@@ -179,17 +152,34 @@ class SquareRing:
         return total
 
     def _split(self, numbers: Iterable[Integer]) -> Residues:
-        root = self.root
-        pairs = ((low, -high % root) for high, low in (divmod(x, root) for x in numbers))
-        digits = to_digits(itertools.chain.from_iterable(pairs), self._bits, self._limbs)
-        return self._records(digits.reshape(-1, 2 * self._limbs))
+        return self._records(to_digits((x % self.root for x in numbers), self._bits, self._limbs))
+
+    def _join(self, values: Residues) -> list[Integer]:
+        return [x % self.root for x in _from_digits(self._rows(values), self._bits)]
 
     def _rows(self, values: Residues) -> Rows:
         flat = np.require(values.ravel(), requirements=("C", "W"))
-        return flat.view(np.uint32).reshape(-1, 2 * self._limbs)
+        return flat.view(np.uint32).reshape(-1, self._width)
 
     def _records(self, rows: Rows) -> Residues:
         return rows.view(self._dtype).ravel()
+
+
+class SquareRing(Ring):
+    """The integers modulo `root`**2, each held as two digits."""
+
+    _DIGITS = 2
+
+    def _split(self, numbers: Iterable[Integer]) -> Residues:
+        root = self.root
+        pairs = ((low, -high % root) for high, low in (divmod(x, root) for x in numbers))
+        digits = to_digits(itertools.chain.from_iterable(pairs), self._bits, self._limbs)
+        return self._records(digits.reshape(-1, self._width))
+
+    def _join(self, values: Residues) -> list[Integer]:
+        digits = _from_digits(self._rows(values).reshape(-1, self._limbs), self._bits)
+        pairs = zip(digits[::2], digits[1::2], strict=True)
+        return [(a - b * self.root) % self.modulus for a, b in pairs]
 
 
 class FixedBase:

@@ -12,12 +12,23 @@ from typing import Any, Literal, Self
 from numpy.typing import ArrayLike, NDArray
 
 from . import _paillier_math as core
+from ._engine import thread_count
 from ._errors import ConfigError, InputError, MessageError
 from ._fixed_point import Integers, decode, encode, magnitude
+from ._operations import counted
 from ._paillier_array import EncryptedArray, declared_bound, elementwise
-from ._residues import Residues, gmp, thread_count
+from ._paillier_tools import Mask, concatenate, mask
+from ._residues import Residues, gmp
 
-__all__ = ["EncryptedArray", "PrivateKey", "PublicKey", "generate_keypair"]
+__all__ = [
+    "EncryptedArray",
+    "Mask",
+    "PrivateKey",
+    "PublicKey",
+    "concatenate",
+    "generate_keypair",
+    "mask",
+]
 
 _SECURE_BITS, _LEAST_BITS, _MOST_BITS = 2048, 128, 8192
 _PUBLIC_MAGIC, _PRIVATE_MAGIC = b"PAP\x01", b"PAS\x01"
@@ -29,7 +40,7 @@ class PublicKey:
 
     randomness: "fast" adds an assumption (see docs/paillier.md), and "textbook" none.
     fraction_bits: floats are rounded to multiples of 2**-fraction_bits.
-    workers: threads, or None for every core.
+    workers: threads, or None for every core and GPU.
     insecure: accept a modulus under 2048 bits.
     """
 
@@ -66,10 +77,7 @@ class PublicKey:
 
         The bound is public, so it is given here and not read from the values.
         """
-        integers, scale = encode(values, self.fraction_bits)
-        bound = declared_bound(self, bits, scale)
-        if magnitude(integers) > bound:
-            raise InputError(f"A value is 2**{bits} or more in magnitude. Pass a larger `bits`.")
+        integers, scale, bound = self._encode(values, bits)
         n, ring = self.n, core.square_ring(self.n)
         table = core.public_table(n) if self.randomness == "fast" else None
 
@@ -80,8 +88,16 @@ class PublicKey:
                 noise = table.powers(secrets.token_bytes(len(chunk) * table.places))
             return ring.multiply(ring.load(1 + m * n for m in chunk), noise)
 
-        ciphertexts = elementwise(job, (integers,), 128 if table else 16, self.workers)
+        with counted("encrypt", integers.size):
+            ciphertexts = elementwise(job, (integers,), 128 if table else 16, self.workers)
         return EncryptedArray(self, ciphertexts, scale, bound, True)
+
+    def _encode(self, values: ArrayLike, bits: int) -> tuple[Integers, int, int]:
+        integers, scale = encode(values, self.fraction_bits)
+        bound = declared_bound(self, bits, scale)
+        if magnitude(integers) > bound:
+            raise InputError(f"A value is 2**{bits} or more in magnitude. Pass a larger `bits`.")
+        return integers, scale, bound
 
     def to_bytes(self) -> bytes:
         return _PUBLIC_MAGIC + _write_numbers(self.n)
@@ -115,13 +131,22 @@ class PrivateKey:
         if not primes or p < 0 or math.gcd(n, (p - 1) * (q - 1)) != 1:
             raise InputError("The private key is damaged, or belongs to another public key.")
 
+    def encrypt(self, values: ArrayLike, *, bits: int = 64) -> EncryptedArray:
+        """As `PublicKey.encrypt`. The primes give the textbook's noise at a table's speed."""
+        public = self.public
+        integers, scale, bound = public._encode(values, bits)
+        with counted("encrypt", integers.size):
+            numbers = core.holder_encrypt(self.p, self.q, integers.ravel().tolist(), public.workers)
+            return EncryptedArray._loaded(public, numbers, scale, bound).reshape(integers.shape)
+
     def decrypt(self, array: EncryptedArray) -> NDArray[Any]:
         """float64 if a float went in. Otherwise int64, or Python integers if one is too large."""
         if not isinstance(array, EncryptedArray):
             raise InputError("decrypt takes an EncryptedArray. See its from_bytes and from_phe.")
         if array.public != self.public:
             raise InputError("The array was encrypted under another key.")
-        numbers = core.decrypt(self.p, self.q, array._ciphertexts(), array.public.workers)
+        with counted("decrypt", array.size):
+            numbers = core.decrypt(self.p, self.q, array._ciphertexts(), array.public.workers)
         if any(abs(m) > array._bound for m in numbers):
             raise MessageError(
                 "A value is beyond the array's bound: a ciphertext is damaged, or from_phe was "

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...crypto import _packed_paillier as packed
-from ...crypto._residues import thread_count
+from ...crypto._engine import thread_count
 from ...crypto.paillier import PrivateKey, generate_keypair
 from . import Report, interleave
 

@@ -6,17 +6,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from blindsum.crypto._engine import spread
 from blindsum.crypto._errors import ConfigError
-from blindsum.crypto._residues import FixedBase, SquareRing, spread
+from blindsum.crypto._residues import FixedBase, Ring, SquareRing
 
 odd_roots = st.integers(2, 2**300).map(lambda x: 2 * x + 1)
 
 
 # The lengths on either side of a change in the limbs' width, where a column is fullest.
 @pytest.mark.parametrize("bits", [146, 147, 605, 606, 1024, 2048, 2376, 2377, 4096, 8192])
-def test_products_and_squares_are_right_with_every_limb_full(bits):
+@pytest.mark.parametrize(("kind", "digits"), [(Ring, 1), (SquareRing, 2)])
+def test_products_and_squares_are_right_with_every_limb_full(bits, kind, digits):
     root = 2**bits - 1
-    ring, modulus, draw = SquareRing(root), root**2, random.Random(bits)
+    ring, modulus, draw = kind(root), root**digits, random.Random(bits)
     radix = 2 ** (ring._bits * ring._limbs)
     edges = [0, 1, root - 1, root, root + 1, modulus - 1, (root - 1) * (1 - root)]
     # Dividing by the radix puts the edge cases into the limbs themselves.

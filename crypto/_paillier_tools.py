@@ -1,0 +1,58 @@
+"""Joining encrypted arrays, and hiding their values from the key holder."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ._errors import InputError, MessageError
+from ._fixed_point import Integers, decode, encode, magnitude, objects
+from ._paillier_array import EncryptedArray
+
+_SLACK_BITS = 128  # A mask is this much longer than the values, at least.
+
+
+def concatenate(arrays: Sequence[EncryptedArray], axis: int = 0) -> EncryptedArray:
+    """As NumPy's. The result has the largest of the scales."""
+    if not len(arrays) or not all(isinstance(array, EncryptedArray) for array in arrays):
+        raise InputError("concatenate takes one or more encrypted arrays.")
+    first, scale = arrays[0], max(array.scale for array in arrays)
+    arrays = [first._operand(array)._at_scale(scale) for array in arrays]
+    values = np.concatenate([array._values for array in arrays], axis)
+    return first._result(values, max(array._bound for array in arrays), scale)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mask:
+    """The secret that `mask` added."""
+
+    _offsets: Integers
+    _scale: int
+    _bound: int
+
+    def remove(self, decrypted: ArrayLike) -> NDArray[Any]:
+        """The array's values, from the key holder's decryption of the masked one."""
+        integers, scale = encode(decrypted, 1)
+        if scale or integers.shape != self._offsets.shape:
+            raise MessageError("The decrypted values are not integers of the masked array's shape.")
+        numbers = integers.ravel() - self._offsets.ravel()
+        if magnitude(numbers) > self._bound:
+            raise MessageError("The decrypted values are damaged, or belong to another mask.")
+        return decode(numbers.tolist(), integers.shape, self._scale)
+
+
+def mask(array: EncryptedArray) -> tuple[EncryptedArray, Mask]:
+    """An array that the key holder may decrypt and learn only its shape, and the way back."""
+    bits = array.public.bits - 4
+    if array._bound.bit_length() + _SLACK_BITS > bits:
+        raise InputError(
+            f"The values may need {array._bound.bit_length()} bits, and this key can mask "
+            f"{max(bits - _SLACK_BITS, 0)}. Use a longer key, or fewer bits or fraction_bits."
+        )
+    offsets = objects([secrets.randbits(bits) for _ in range(array.size)], array.shape)
+    # The bound goes on the wire, so it must not depend on the clear operands.
+    masked = replace(replace(array, scale=0) + offsets, _bound=(2 << bits) - 1)
+    return masked.rerandomize(), Mask(offsets, array.scale, array._bound)
