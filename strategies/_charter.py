@@ -28,7 +28,7 @@ class Charter:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Charter":
         packet = from_bytes(data)
-        scheme = _registry.build(take(packet, "scheme", dict))
+        scheme = _registry.receive(take(packet, "scheme", dict))
         terms = Terms.from_packet(take(packet, "terms", dict))
         return cls(take(packet, "run", str), take(packet, "attempt", int), scheme, terms)
 

@@ -72,13 +72,19 @@ class Coordinator:
 
     def convene(self, round_: int = 1) -> None:
         """Wait for the nodes, and set up the first keys."""
-        strategy, terms = self._strategy, self.charter.terms
-        least = max(strategy.min_available_nodes, strategy.min_train_nodes)
+        least = max(self._strategy.min_available_nodes, self._strategy.min_train_nodes)
         self._wait(least, self._link.timeout)
         helpers = len(self.charter.scheme.helpers())
-        nodes = self._wait(max(least, terms.min_clients) + helpers, min(_GRACE, self._link.timeout))
+        nodes = self._wait(
+            max(least, self.charter.terms.min_clients) + helpers, min(_GRACE, self._link.timeout)
+        )
         with stage("setup"):
             self._seat(self.charter, self._greet(self.charter, nodes), round_)
+
+    def _quorum(self) -> int:
+        strategy, terms = self._strategy, self.charter.terms
+        least = max(strategy.min_available_nodes, strategy.min_train_nodes, terms.min_clients)
+        return min(least, terms.clients) + len(self.charter.scheme.helpers())
 
     def _wait(self, count: int, patience: float) -> list[int]:
         deadline = time.monotonic() + patience
@@ -91,16 +97,18 @@ class Coordinator:
 
     def _greet(self, charter: Charter, nodes: list[int]) -> list[Candidate]:
         candidates = greet(self._link, charter, nodes)
-        self._ignored |= {node for node, _ in self._link.rejections if node in nodes}
+        # Silence and damage may pass, so only a refusal is final.
+        self._ignored |= self._link.refusers.intersection(nodes)
         self._ignored -= {candidate.node for candidate in candidates}
         return candidates
 
     def _seat(self, charter: Charter, candidates: list[Candidate], round_: int) -> None:
         roster = enrol(self._link, charter, candidates)
+        aggregator = charter.scheme.aggregator(roster.charter.terms, roster.public)
         self.charter, self.nodes = roster.charter, roster.nodes
         self._ignored |= {candidate.node for candidate in candidates} - set(self.nodes)
         self.close()
-        self._aggregator = charter.scheme.aggregator(roster.charter.terms, roster.public)
+        self._aggregator = aggregator
         self.custody.forget(self.nodes)
         packets = dict(zip(self.nodes, welcomes(roster), strict=True))
         clients, news = set(self._clients()), self.custody.introduction()
@@ -137,7 +145,7 @@ class Coordinator:
             candidates += greet(self._link, charter, [n for n in connected if n in self._seated])
             try:
                 self._seat(charter, sorted(candidates, key=lambda c: c.order), round_)
-            except ConfigError as error:
+            except (ConfigError, MessageError) as error:
                 log.warning("Round %d keeps the old keys: %s", round_, error)
 
     def _sample(self, turn: Turn) -> list[int]:
@@ -155,6 +163,8 @@ class Coordinator:
         link, strategy = self._link, self._strategy
         link.round, link.rejections = round_, []
         if kind == "train":
+            # Without this wait, a short outage would skip all the remaining rounds at once.
+            self._wait(self._quorum(), link.timeout)
             with stage("setup"):
                 self._admit(round_)
         terms, turn = self.charter.terms, Turn(round_, kind, self.charter.attempt)
@@ -176,6 +186,8 @@ class Coordinator:
             except (SkippedError, MessageError) as error:
                 log.warning("Round %d (%s) is skipped: %s.", round_, kind, error)
                 return Outcome(turn, asked, [], str(error), link.rejections, {}, [])
+            finally:
+                self.custody.doubt([node for node, _ in link.rejections if node in chosen])
             names = live.names or []
             news = self.custody.record(terms, turn, live.uploaded, names, result)
         return Outcome(turn, asked, live.uploaded, None, link.rejections, news, names)
@@ -188,8 +200,10 @@ class Coordinator:
             present = self._present()
             ready = set(self.custody.reachable(self._link, present, present))
             helpers = self.nodes[self.charter.terms.clients :]
-            self._link.exchange(
+            done = self._link.exchange(
                 [node for node in present if node in ready] + helpers,
                 lambda n: {"do": "finish", "news": self.custody.news(n) if n in ready else {}},
                 self.custody.hear,
             )
+        if missed := [node for node in self._clients() if node not in done]:
+            log.warning("Nodes %s did not confirm that they have the final model.", missed)

@@ -49,6 +49,9 @@ class Custody(ABC):
         """Those of `nodes` that `news` can bring up to date, with the help of `members`."""
         return list(nodes)
 
+    def doubt(self, nodes: Sequence[int]) -> None:  # noqa: B027
+        """These nodes refused their news."""
+
     def settle(self, link: Link, members: Sequence[int]) -> bool:
         """Get ready to change keys. False if that would lose the model."""
         return True
@@ -117,13 +120,17 @@ class ClientCustody(Custody):
             self._initial, self._version = None, turn.round
             if self._snapshot and not self._replayable(self._snapshot[0]):
                 self._snapshot = None
+        held = {kept["turn"][:2] for kept in (*self._sums, *self._scores)}
+        self._names = {key: names for key, names in self._names.items() if key in held}
         return {"sums": [entry]}
 
     def hear(self, node: int, reply: Packet) -> None:
         if reply.get("version") is None:
             self._versions.pop(node, None)
+        elif 0 <= take(reply, "version", int) <= self._version:
+            self._versions[node] = reply["version"]
         else:
-            self._versions[node] = take(reply, "version", int)
+            raise MessageError("foreign message: it claims a model that the run has not reached")
         for report in take(reply, "reports", list):
             if not isinstance(report, dict):
                 raise MessageError("malformed message: a report is not a record")
@@ -141,7 +148,9 @@ class ClientCustody(Custody):
     def reachable(self, link: Link, nodes: Sequence[int], members: Sequence[int]) -> list[int]:
         def absorb(node: int, reply: Packet) -> None:
             self.hear(node, reply)
-            self._snapshot = take(reply, "version", int), take(reply, "snapshot", bytes)
+            if reply.get("version") != self._version:
+                raise MessageError("stale message: the snapshot is not of the latest model")
+            self._snapshot = self._version, take(reply, "snapshot", bytes)
 
         if self._current(nodes) == list(nodes):
             return list(nodes)
@@ -152,12 +161,17 @@ class ClientCustody(Custody):
             )
         return list(nodes) if self._snapshot else self._current(nodes)
 
+    def doubt(self, nodes: Sequence[int]) -> None:
+        # The server cannot tell a damaged snapshot from a whole one, so it fetches another.
+        if self._current(nodes) != list(nodes):
+            self._snapshot = None
+
     def settle(self, link: Link, members: Sequence[int]) -> bool:
         def request(node: int) -> Packet:
             return {"do": "sync", "news": self.news(node)}
 
         synced = link.exchange(self._current(members), request, self.hear)
-        return bool(self._initial) or any(self._versions.get(n) == self._version for n in synced)
+        return not self._sums or any(self._versions.get(n) == self._version for n in synced)
 
     def forget(self, members: Sequence[int]) -> None:
         self._sums.clear()

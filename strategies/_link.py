@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from flwr.app import ConfigRecord, Message
+from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from ..crypto._errors import MessageError
@@ -26,6 +27,7 @@ class Link:
         self.round = 0
         self.rejections: list[Rejection] = []  # Whoever reads them clears them.
         self.keyless: set[int] = set()  # Nodes that said that they have lost their state.
+        self.refusers: set[int] = set()  # Nodes whose mod declined in the last exchange.
         self._serial = 0
 
     def exchange(
@@ -42,6 +44,7 @@ class Link:
         the app has no function for.
         """
         self._serial += 1
+        self.refusers = set()
         asked, accepted = dict.fromkeys(nodes), set()
 
         def message(node: int) -> Message:
@@ -63,19 +66,22 @@ class Link:
                 absorb(node, packet)
                 accepted.add(node)
             except MessageError as error:
-                self.rejections.append(Rejection(node, str(error)))
+                # The text may be another party's, and goes into logs.
+                reason = "".join(c if c.isprintable() else " " for c in str(error)[:500])
+                self.rejections.append(Rejection(node, reason))
                 log.warning(
-                    "Round %d goes on without a reply of node %d: %s", self.round, node, error
+                    "Round %d goes on without a reply of node %d: %s", self.round, node, reason
                 )
         return accepted
 
     def _read(self, reply: Message) -> Packet:
         if reply.has_error():
             reason = reply.error.reason or f"error {reply.error.code}"
+            if reply.error.code == ErrorCode.MOD_FAILED_PRECONDITION:
+                self.refusers.add(reply.metadata.src_node_id)
             if reason.endswith(NO_KEY):
                 self.keyless.add(reply.metadata.src_node_id)
-            # The text is another party's, and goes into logs.
-            raise MessageError("".join(c if c.isprintable() else " " for c in reason[:500]))
+            raise MessageError(reason)
         packet = unwrap(reply.content)
         if (packet.get("run"), packet.get("node")) != (self.run, reply.metadata.src_node_id):
             raise MessageError("foreign message: it belongs to another run or node")

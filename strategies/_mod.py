@@ -17,6 +17,7 @@ from ._meter import stage
 from ._metrics import Names, flatten
 from ._model import Model
 from ._policy import Policy
+from ._scheme import Scheme
 from ._terms import Turn
 from ._wire import RECORD, Packet, take, unwrap, wrap
 
@@ -42,7 +43,7 @@ class SecureMod:
     def configure(
         self,
         *,
-        accept: str | Collection[str] | None = None,
+        accept: str | type[Scheme] | Collection[str | type[Scheme]] | None = None,
         min_clients: int = 3,
         insecure: bool = False,
         on_model: Callable[[ArrayRecord, Context], object] | None = None,
@@ -52,7 +53,8 @@ class SecureMod:
         """A new mod with the owner's choices.
 
         Args:
-            accept: The schemes to take part in. By default, all but the baselines.
+            accept: The schemes to take part in, by name or as classes. By default, all that are
+                installed, apart from the baselines.
             min_clients: The smallest sum that this node lets anyone open.
             insecure: Also accept parameters below today's minimum.
             on_model: Called with the final model and the node's context.
@@ -60,13 +62,13 @@ class SecureMod:
                 the node's `blindsum-role` setting does.
             long_lived: This process handles all of a node's messages, so it may work ahead.
         """
-        names = [accept] if isinstance(accept, str) else accept
+        names = [accept] if isinstance(accept, str | type) else accept
         policy = Policy(None if names is None else tuple(names), min_clients, insecure)
         pantries = {} if long_lived else None
         return replace(self, _policy=policy, _on_model=on_model, _role=role, _pantries=pantries)
 
     def __call__(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-        if RECORD not in message.content and "plain" in (self._policy.accept or ()):
+        if "plain" in self._policy.accepted() and RECORD not in message.content:
             return call_next(message, context)
         who = f"client {context.node_config.get('partition-id', context.node_id)}"
         try:

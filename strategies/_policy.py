@@ -6,26 +6,30 @@ from dataclasses import dataclass
 from ..crypto._errors import ConfigError
 from . import _registry
 from ._charter import Charter
-from ._scheme import breaches, needs_flag
-from ._settings import check_choice, check_flag, check_whole
+from ._scheme import Scheme, breaches, needs_flag
+from ._settings import check_flag, check_whole
 
 
 @dataclass(frozen=True)
 class Policy:
-    accept: Collection[str] | None = None
+    accept: Collection[str | type[Scheme]] | None = None
     min_clients: int = 3
     insecure: bool = False
 
     def __post_init__(self) -> None:
-        for name in self.accept or ():
-            check_choice("scheme", name, _registry.names())
+        for name in self.accepted():
+            _registry.find(name)
         check_whole("min_clients", self.min_clients, 1)
         check_flag("insecure", self.insecure)
+
+    def accepted(self) -> list[str]:
+        """The names in `accept`. Its classes become known to whichever process asks."""
+        return [x if isinstance(x, str) else _registry.adopt(x).name for x in self.accept or ()]
 
     def check(self, charter: Charter) -> None:
         scheme, terms = charter.scheme, charter.terms
         broken = "; ".join(breaches(scheme, terms))
-        if self.accept is not None and scheme.name not in self.accept:
+        if scheme.name not in (_registry.names() if self.accept is None else self.accepted()):
             raise ConfigError(f"{scheme.name} is not among the schemes that this node accepts")
         if self.accept is None and scheme.threat_model().baseline:
             raise ConfigError(

@@ -1,7 +1,7 @@
 """The Flower strategy."""
 
 import secrets
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, NoReturn, cast
@@ -38,7 +38,7 @@ class SecureAggregation(Strategy):
     Args:
         strategy: FedAvg, FedProx, FedAdam, FedYogi or FedAdagrad. It sets the sampling, the
             records' keys and the optimiser.
-        scheme: A name from `blindsum list`, or a mapping of `name` and settings.
+        scheme: A name from `blindsum list`, a mapping of `name` and settings, or your own class.
         min_clients: The smallest number of clients whose sum may be opened.
         insecure: Allow parameters below today's minimum.
         seed: Fixes sampling and stochastic rounding, and never a key.
@@ -54,7 +54,7 @@ class SecureAggregation(Strategy):
     def __init__(
         self,
         strategy: Strategy,
-        scheme: str | Mapping[str, Any] = "flashe",
+        scheme: _registry.Spec = "flashe",
         *,
         min_clients: int = 3,
         insecure: bool = False,

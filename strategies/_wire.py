@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable
 from typing import Any, TypeAlias, TypeVar
 
@@ -14,6 +15,7 @@ from ..crypto._errors import MessageError
 Packet: TypeAlias = dict[str, Any]
 RECORD = "blindsum"
 _FORMAT = "blindsum/1"
+_NUMERIC = re.compile(r"[<|][biuf][1248]")
 _T = TypeVar("_T")
 
 
@@ -35,23 +37,28 @@ def _split(packet: Packet) -> list[bytes]:
 
 
 def _assemble(blobs: list[bytes]) -> Packet:
+    # Each part is named once and in order, so a packet is never larger than its bytes.
+    unread = list(range(len(blobs) - 1, 0, -1))
+
     def resolve(node: Packet) -> Any:
         if list(node) != ["$"]:
             return node
-        index, *array = node["$"]
-        if not array:
-            return blobs[index]
-        dtype = np.dtype(array[0])
-        if dtype.kind not in "biuf" or math.prod(array[1]) * dtype.itemsize != len(blobs[index]):
-            raise ValueError
-        return np.frombuffer(blobs[index], dtype).reshape(array[1])
+        match node["$"]:
+            case [int(index)] if index == unread.pop():
+                return blobs[index]
+            case [int(index), str(code), list(shape)] if index == unread.pop():
+                if _NUMERIC.fullmatch(code) and all(type(n) is int and n >= 0 for n in shape):
+                    return np.frombuffer(blobs[index], code).reshape(shape)
+        raise ValueError
 
     try:
         packet = json.loads(blobs[0], object_hook=resolve)
-    except (ValueError, TypeError, LookupError, RecursionError, SyntaxError):
+    except (ValueError, TypeError, LookupError, RecursionError, OverflowError):
         raise MessageError("short or malformed message") from None
     if not isinstance(packet, dict):
         raise MessageError("malformed message")
+    if unread:
+        raise MessageError("oversized message: it has parts that it does not name")
     return packet
 
 
@@ -71,7 +78,12 @@ def from_record(record: object) -> Packet:
         raise MessageError(f"wrong version: {record['0'].stype[:20]!r} in place of {_FORMAT!r}")
     if any(str(index) not in record for index in range(len(record))):
         raise MessageError("short message: a part is missing")
-    return _assemble([record[str(index)].data for index in range(len(record))])
+    parts = [record[str(index)] for index in range(len(record))]
+    for part in parts:
+        if tuple(part.shape) != (len(part.data),):
+            kind = "short" if (len(part.data),) < tuple(part.shape) else "oversized"
+            raise MessageError(f"{kind} message: a part does not have its stated length")
+    return _assemble([part.data for part in parts])
 
 
 def wrap(packet: Packet) -> RecordDict:
