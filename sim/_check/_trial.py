@@ -1,0 +1,199 @@
+"""One run of the real mod and strategy on scripted updates, and all that could be seen of it."""
+
+import logging
+import random
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, Context, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp.strategy import FedAdam, FedAvg, Result
+
+from ...strategies import SecureAggregation, secure_mod
+from ...strategies._layout import Arrays, Layout
+from ...strategies._scheme import Scheme
+from ...strategies._terms import Terms
+from ...strategies._wire import Packet, unwrap
+from ._tap import Exchange, Tap, overheard
+
+SEED = 7
+
+
+@dataclass
+class Scene:
+    """One round. If its mean is wrong, that breaks `rule`."""
+
+    rule: int
+    title: str
+    updates: Sequence[Arrays]
+    weights: Sequence[float]
+    silent: Collection[int] = ()  # They get no message.
+    vanish: Collection[int] = ()  # They get none from the request for their upload on.
+    refused: Collection[int] = ()  # They answer, and must be left out.
+    route: Callable[[Tap, Exchange], Iterable[Message]] | None = None
+    may_skip: bool = False
+
+    @property
+    def summed(self) -> list[int]:
+        out = {*self.silent, *self.vanish, *self.refused}
+        return [client for client in range(len(self.updates)) if client not in out]
+
+
+def loss(client: int) -> float:
+    """A client's metric, with digits that nothing else has."""
+    return 0.3141592653 + client / 7
+
+
+def _record(arrays: Arrays) -> ArrayRecord:
+    return ArrayRecord({name: Array(np.asarray(array)) for name, array in arrays.items()})
+
+
+def _arrays(record: ArrayRecord) -> Arrays:
+    return {name: array.numpy() for name, array in record.items()}
+
+
+@contextmanager
+def _seeded() -> Iterator[None]:
+    """Seed the global generators as a user's script would, so that a key from them repeats."""
+    before = random.getstate(), np.random.get_state()
+    random.seed(SEED)
+    np.random.seed(SEED)
+    try:
+        yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])
+
+
+@dataclass
+class Trial:
+    scheme: Scheme
+    scenes: Sequence[Scene]
+    initial: Arrays = field(default_factory=dict)  # Zeros by default.
+    adam: bool = False
+    evaluate: bool = False
+    reverse: bool = False
+    long_lived: bool = False
+    clear: bool = False  # The scheme's codec, with sums in the clear.
+    taped: bool = False  # Keep every exchange.
+    group_key: bytes = b""  # Takes the place of the one that was dealt.
+
+    def __post_init__(self) -> None:
+        first, self.clients = self.scenes[0].updates[0], len(self.scenes[0].updates)
+        self.initial = self.initial or {name: np.zeros_like(x) for name, x in first.items()}
+        self.terms = Terms(Layout.of(self.initial), self.clients, min(self.clients, 3), seed=SEED)
+        self.round = 0
+        self.tape: list[Exchange] = []
+        self.seats: list[Packet] = []  # Each party's keys, as they were dealt.
+        self.log: dict[int, list[logging.LogRecord]] = defaultdict(list)
+        # By round: each client's copy of the model after it, and the bytes that the nodes hold.
+        self.models: dict[int, dict[int, Arrays]] = defaultdict(dict)
+        self.stored: dict[int, int] = {}
+        self.warnings: list[str] = []
+        self.result, self.error = Result(), None
+        self._gone: set[tuple[int, int]] = set()
+
+    def _app(self) -> ClientApp:
+        def keep(model: ArrayRecord, context: Context) -> None:
+            self.models[len(self.scenes)][int(context.node_config["partition-id"])] = _arrays(model)
+
+        mod = secure_mod.configure(
+            accept=type(self.scheme),
+            min_clients=self.terms.min_clients,
+            insecure=True,
+            on_model=keep,
+            long_lived=self.long_lived,
+        )
+        app = ClientApp(mods=[mod])
+
+        def answer(message: Message, context: Context) -> Message:
+            client, scene = int(context.node_config["partition-id"]), self.scenes[self.round - 1]
+            scores = MetricRecord({"loss": loss(client), "num-examples": scene.weights[client]})
+            content = RecordDict({"metrics": scores})
+            if message.metadata.message_type == "train":
+                given = _arrays(message.content.array_records["arrays"])
+                self.models[self.round - 1][client] = given
+                content["arrays"] = _record(
+                    {name: given[name] + step for name, step in scene.updates[client].items()}
+                )
+            return Message(content, reply_to=message)
+
+        app.train()(answer)
+        app.evaluate()(answer)
+        return app
+
+    def _loses(self, party: int, message: Message) -> bool:
+        self.round, request = int(message.metadata.group_id), unwrap(message.content)
+        if request["do"] != "step":
+            return False
+        scene = self.scenes[self.round - 1]
+        if party in scene.silent or (party in scene.vanish and request["upload"]):
+            self._gone.add((self.round, party))
+        return (self.round, party) in self._gone
+
+    def _route(self, exchange: Exchange) -> Iterable[Message]:
+        action, vault = exchange.asked["do"], self.grid.vault(exchange.party)
+        if self.taped:
+            self.tape.append(exchange)
+        if action == "welcome" and (seat := vault.get("seat")):
+            self.seats.append(seat)
+            if self.group_key and seat["group_key"]:
+                vault.put("seat", seat | {"group_key": self.group_key})
+        if action != "step":
+            return [exchange.reply]
+        if exchange.party == 0 and not exchange.asked["step"]:
+            records = [r for c in self.grid.contexts for r in c.state.array_records.values()]
+            self.stored[self.round] = sum(record.count_bytes() for record in records)
+        route = self.scenes[self.round - 1].route
+        return route(self.grid, exchange) if route else [exchange.reply]
+
+    def play(self) -> "Trial":
+        """Any exception ends up in `error`, with `round` saying where."""
+        self.grid = Tap(self._app(), self.clients, self.scheme.helpers())
+        self.grid.loses, self.grid.route, self.grid.reverse = self._loses, self._route, self.reverse
+        with (
+            self.grid,
+            _seeded(),
+            overheard(lambda record: self.log[self.round].append(record)),
+            warnings.catch_warnings(record=True) as caught,
+        ):
+            warnings.simplefilter("always", RuntimeWarning)
+            warnings.simplefilter("always", UserWarning)
+            try:
+                strategy = SecureAggregation(
+                    (FedAdam if self.adam else FedAvg)(fraction_evaluate=float(self.evaluate)),
+                    self.scheme,
+                    min_clients=self.terms.min_clients,
+                    insecure=True,
+                    seed=SEED,
+                )
+                strategy._terms = replace(strategy._terms, projected=self.clear)
+                self.result = strategy.start(self.grid, _record(self.initial), len(self.scenes), 1)
+            except Exception as error:
+                self.error = error
+        loud = (w for w in caught if issubclass(w.category, RuntimeWarning | UserWarning))
+        self.warnings = [str(warning.message) for warning in loud]
+        return self
+
+    def said(self, round_: int) -> list[str]:
+        """The warnings and errors that any party logged in a round."""
+        return [
+            record.getMessage() + (f" {record.exc_info[1]!r}" if record.exc_info else "")
+            for record in self.log[round_]
+            if record.levelno >= logging.WARNING and "This run breaks" not in record.msg
+        ]
+
+    def model(self, round_: int) -> Arrays | None:
+        return next(iter(self.models[round_].values()), None)
+
+    def uploads(self, round_: int) -> dict[int, Packet]:
+        """By client: the body of the reply that carried its update."""
+        return {
+            exchange.party: exchange.answer.get("body", {})
+            for exchange in self.tape
+            if exchange.asked.get("upload") and exchange.asked["turn"][:2] == [round_, "train"]
+        }
