@@ -7,15 +7,18 @@ from typing import Any
 
 from ..crypto._errors import ConfigError
 from ..strategies import _registry
-from ..strategies._settings import check_choice, unknown
-from ._config import Config, compose
+from ..strategies._settings import unknown
+from ._config import Config, choices, compose, keys
 from ._folder import CURVE, check_free, fresh_folder, write_whole
 from ._plan import Plan
 from ._plot import curves
+from ._preflight import Problems
 from ._records import Run, read_rounds
 from ._run import execute
+from ._sources import Sourced
 
-Spec = str | Mapping[str, Any]
+Spec = _registry.Spec
+_NAMES = ("name", "_target_")
 
 
 def compare(
@@ -54,34 +57,62 @@ def configure(
     if not isinstance(schemes, Sequence) or not schemes:
         raise ConfigError("schemes must list at least one scheme: 'schemes=[plain,flashe]'.")
     shared = {key for key in given if key.startswith("scheme.")}
-    configs, offered = {}, set()
+    configs, offered, problems = {}, set(), Problems()
     for spec in schemes:
         own = dict(spec) if isinstance(spec, Mapping) else {"name": spec}
-        check_choice("scheme", own.get("name"), _registry.names())
-        has = {f"scheme.{key}" for key in _registry.describe(_registry.build(own["name"]))}
-        offered |= has
-        label = slug(",".join([own["name"], *(f"{k}={v}" for k, v in own.items() if k != "name")]))
-        if label in configs:
-            raise ConfigError(f"schemes lists {label} twice.")
-        configs[label] = compose(
-            [o for o in overrides if o.partition("=")[0] not in shared - has],
-            {**{k: v for k, v in settings.items() if k not in shared - has}, "scheme": own},
-        )
-    for key in sorted(shared - offered):
-        raise unknown("setting", key, offered)
+        with problems.noting():
+            if not own.keys() & set(_NAMES):
+                raise ConfigError(f"The entry {own} of schemes needs a name.")
+            has = set(keys({"scheme": compose([], {"scheme": own})["scheme"]}))
+            offered |= has
+            config = compose(
+                [o for o in overrides if o.partition("=")[0] not in shared - has],
+                {**{k: v for k, v in settings.items() if k not in shared - has}, "scheme": own},
+            )
+            if (label := _label(own, config)) in configs:
+                raise ConfigError(f"schemes lists {label} twice.")
+            configs[label] = config
+    if len(configs) == len(schemes):
+        problems.found += [str(unknown("setting", k, offered)) for k in sorted(shared - offered)]
+    _check(configs, problems)
+    problems.settle()
+    return configs
+
+
+def _label(own: Mapping[str, Any], config: Config) -> str:
+    name = own.get("name")
+    if not (isinstance(name, str) and name in choices("scheme")):
+        name = config["scheme"]["name"]
+    return slug(",".join([name, *(f"{k}={v}" for k, v in own.items() if k not in _NAMES)]))
+
+
+def _check(configs: Mapping[str, Config], problems: Problems) -> None:
+    """The runs share one task, so its data is read once."""
+    plans, settings = [], None
     for label, config in configs.items():
-        Plan.of(config)
+        config["task"] = settings or config["task"]
+        with problems.noting():
+            plans.append(Plan.of(config))
+        settings = config["task"] if isinstance(config["task"], Sourced) else None
         if config["out"] is not None:
             config["out"] = str(Path(str(config["out"]), label))
-        check_free(config)
-    return configs
+    # A built-in task may download its data, which a mistake should not have to wait for.
+    if plans and (settings or not problems.found):
+        with problems.noting():
+            task = plans[0].rehearsal()
+            for plan in plans:
+                with problems.noting():
+                    plan.check(task)
+    for plan in plans:
+        with problems.noting():
+            check_free(plan.config)
 
 
 def execute_all(configs: dict[str, Config]) -> dict[str, Run]:
     if any(config["out"] is None for config in configs.values()):
         root = fresh_folder()
         configs = {label: config | {"out": str(root / label)} for label, config in configs.items()}
-    runs = {label: execute(config) for label, config in configs.items()}
-    root = next(iter(runs.values())).folder.parent
+    root = Path(next(iter(configs.values()))["out"]).parent
+    runs = {label: execute(config, root) for label, config in configs.items()}
     write_whole(root / CURVE, curves({label: read_rounds(r.folder) for label, r in runs.items()}))
     return runs

@@ -3,31 +3,73 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import resources
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import hydra
+import yaml
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
+from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ..crypto._errors import ConfigError
+from ..strategies import _registry
 from ..strategies._settings import check_choice, unknown
+from ._sources import importable_here, is_own, own
 
 Config: TypeAlias = dict[str, Any]
 PACKAGE = "blindsum.configs"
 GROUPS = ("task", "scheme", "partition", "optimizer", "recipe")
 
 
-def choices(group: str) -> dict[str, str]:
-    """A group's options, each with the comment that opens its file."""
-    found = {}
-    for file in sorted(resources.files(PACKAGE).joinpath(group).iterdir(), key=str):
-        if file.name.endswith(".yaml"):
-            comments = re.findall(r"^# ([^@].*)", file.read_text("utf-8"), re.MULTILINE)
-            found[file.name.removesuffix(".yaml")] = comments[0] if comments else ""
+def own_folder() -> Path:
+    """Where a user's config files lie, in a folder for each group."""
+    return Path(os.environ.get("BLINDSUM_CONFIGS") or "configs").expanduser().absolute()
+
+
+def _offer(spec: Any) -> str:
+    """Make a scheme that has no YAML file an option of its group. Returns the option's name."""
+    importable_here()
+    node = _registry.describe(_registry.build(spec))
+    if isinstance(spec, str) and spec != node["name"]:
+        node["_target_"] = spec
+    ConfigStore.instance().store(node["name"], node, "scheme", provider="blindsum")
+    return node["name"]
+
+
+class _OwnConfigs(SearchPathPlugin):
+    """Hydra calls this for every app in the process, and only blindsum's own is changed."""
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        if not any(entry.path == f"pkg://{PACKAGE}" for entry in search_path.get_path()):
+            return
+        if own_folder().is_dir():
+            search_path.append("user", f"file://{own_folder()}")
+        for name in set(_registry.names()) - set(choices("scheme")):
+            with suppress(ConfigError):  # A broken package must not stop the other schemes.
+                _offer(name)
+
+
+Plugins.instance().register(_OwnConfigs)
+
+
+def choices(group: str, built_in: bool = False) -> dict[str, str]:
+    """A group's options, each with the comment that opens its file. A built-in name wins."""
+    found: dict[str, str] = {}
+    for root in [resources.files(PACKAGE)] + [own_folder()] * (not built_in):
+        folder = root.joinpath(group)
+        for file in sorted(folder.iterdir(), key=str) if folder.is_dir() else ():
+            if file.name.endswith(".yaml"):
+                text = file.read_bytes().decode(errors="replace")
+                comments = re.findall(r"^# ([^@].*)", text, re.MULTILINE)
+                found.setdefault(file.name.removesuffix(".yaml"), comments[0] if comments else "")
     return found
 
 
@@ -51,7 +93,8 @@ def unknown_key(key: str, config: Config) -> ConfigError:
         return ConfigError(f"Unknown setting {key!r}. Did you mean {nested[0]!r}?")
     group, _, name = key.partition(".")
     if name and isinstance(config.get(group), dict):
-        return unknown(f"{group}={config[group].get('name')} setting", name, keys(config[group]))
+        what = f"{group}={config[group].get('name') or 'own'} setting"
+        return unknown(what, name, keys(config[group]))
     return unknown("setting", key, known)
 
 
@@ -60,10 +103,13 @@ def explained(overrides: Sequence[str]) -> Iterator[None]:
     """Turn Hydra's errors into short ones, with a suggestion for a mistyped name."""
     try:
         yield
+    except yaml.YAMLError as error:
+        raise ConfigError(f"Cannot read the settings: {' '.join(str(error).split())}") from None
     except (HydraException, OmegaConfBaseException) as error:
         text = str(error)
         if match := re.search(r"Could not find '(\w+)/(.*)'", text):
-            raise unknown(match[1], match[2], choices(match[1])) from None
+            installed = _registry.names() if match[1] == "scheme" else []
+            raise unknown(match[1], match[2], {*choices(match[1]), *installed}) from None
         if match := re.search(r"Could not override '([^']*)'", text):
             chosen = [o.partition(",")[0] for o in overrides if o.partition("=")[0] in GROUPS]
             raise unknown_key(match[1], _compose(chosen)) from None
@@ -73,42 +119,81 @@ def explained(overrides: Sequence[str]) -> Iterator[None]:
         raise ConfigError(f"Cannot read the settings: {' '.join(lines[:2])}") from None
 
 
-def _compose(overrides: Sequence[str]) -> Config:
+def _compose(overrides: Sequence[str], numbers: Mapping[str, Any] | None = None) -> Config:
+    """`numbers` are set before interpolation, so that a file's `${seed}` follows them."""
     # The caller may be a Hydra app itself.
     singleton = GlobalHydra.instance()
     theirs, singleton.hydra = singleton.hydra, None
     try:
         with hydra.initialize_config_module(PACKAGE, version_base="1.3"):
-            return plain(hydra.compose("config", list(overrides)))
+            config = hydra.compose("config", list(overrides))
+            for key, value in (numbers or {}).items():
+                with suppress(OmegaConfBaseException):  # The caller names an unknown key.
+                    OmegaConf.update(config, key, value)
+            return plain(config)
     finally:
         GlobalHydra.instance().hydra = theirs
 
 
+def _option(group: str, given: dict[str, Any]) -> str | None:
+    """Take the option that a group's mapping chooses out of it."""
+    if group == "task" and "_target_" in given:
+        return "own"
+    name = given.pop("_target_" if group == "scheme" and "_target_" in given else "name", ...)
+    if name is ...:
+        return None
+    if group == "scheme":
+        given.pop("name", None)
+        if not (isinstance(name, str) and name in choices(group)):
+            return _offer(name)
+    check_choice(group, name, choices(group))
+    return name
+
+
 def compose(overrides: Sequence[str], settings: Mapping[str, Any]) -> Config:
     """A group takes a name or a mapping. Keyword values are never parsed, so text stays text."""
-    overrides, assigned = list(overrides), {}
+    overrides, assigned, task = list(overrides), {}, None
     for key, value in settings.items():
+        if key == "task" and not isinstance(value, str | Mapping):
+            task, value = value, "own"
         if key in GROUPS:
             given = dict(value) if isinstance(value, Mapping) else {"name": value}
-            if "name" in given:
-                check_choice(key, given["name"], choices(key))
-                overrides.append(f"{key}={given.pop('name')}")
-            assigned |= {f"{key}.{name}": item for name, item in given.items()}
+            if option := _option(key, given):
+                overrides.append(f"{key}={option}")
+            assigned |= {f"{key}.{name}": _native(item) for name, item in given.items()}
         else:
-            assigned[key] = value
+            assigned[key] = _native(value)
     with explained(overrides):
-        config = _compose(overrides)
+        config = _compose(overrides, {k: v for k, v in assigned.items() if type(v) in (int, float)})
     for key, value in assigned.items():
-        if key not in keys(config):
-            raise unknown_key(key, config)
         *path, name = key.split(".")
+        argument = path == ["task"] and is_own(config["task"]) and task is None
+        if key not in keys(config) and not argument:
+            raise unknown_key(key, config)
+        if argument and not _is_plain(value):
+            raise ConfigError(
+                f"{key} must be text, a number or a list of them, since settings are stored. "
+                "Pass objects as run(task=TorchTask(...))."
+            )
         node = config
         for part in path:
             node = node[part]
-        node[name] = os.fspath(value) if isinstance(value, os.PathLike) else _native(value)
+        node[name] = value
+    if task is not None:
+        config["task"] = own(config["task"], task)
     return config
 
 
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return value is None or isinstance(value, str | int | float)
+
+
 def _native(value: Any) -> Any:
-    """NumPy's scalars, as a loop over an array gives them, become Python's."""
+    """NumPy's scalars, paths and tuples become what a YAML file would give."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple):
+        return [_native(item) for item in value]
     return value.item() if getattr(value, "ndim", None) == 0 else value

@@ -1,0 +1,65 @@
+"""The check before training, which goes on after a problem so as to list them all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..crypto._errors import ConfigError, InputError
+from ..strategies._terms import Terms
+from ..tasks._task import DataError
+
+_COPIES = 8  # Of the model: the least that any scheme's round was seen to hold at once.
+
+
+class ProblemsError(ConfigError, DataError):
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        if len(self.problems) == 1:
+            return self.problems[0]
+        lines = (f"- {problem}" for problem in self.problems)
+        return "\n".join([f"{len(self.problems)} problems:", *lines])
+
+
+class Problems:
+    def __init__(self) -> None:
+        self.found: list[str] = []
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        """A mistake in the input ends the block and joins the list."""
+        try:
+            yield
+        except ProblemsError as error:
+            self.found += error.problems
+        except (InputError, DataError) as error:
+            self.found += str(error).split("\n")
+
+    def settle(self) -> None:
+        if self.found:
+            raise ProblemsError(*dict.fromkeys(self.found))
+
+
+def machine_memory() -> int:
+    """Bytes, within a container's limit if there is one."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text("ascii")))
+    return min(limits)
+
+
+def least_memory(terms: Terms, sampled: int) -> int:
+    """A lower bound, so that no run that would fit is refused."""
+    return terms.layout.count * terms.layout.dtype.itemsize * _COPIES
+
+
+def check_memory(terms: Terms, sampled: int) -> None:
+    if (needed := least_memory(terms, sampled)) > (there := machine_memory()):
+        raise ConfigError(
+            f"Simulating {sampled} clients a round with {terms.layout.count:,} values each needs "
+            f"at least {needed / 1e9:.3g} GB of memory, and there are {there / 1e9:.3g}. Freeze "
+            "part of the model, or lower clients or participation."
+        )
