@@ -71,7 +71,7 @@ class Download:
                     out.write(chunk)
                 if source.length:
                     raise OSError("it was cut short")
-                if source.headers.get_content_type() == "text/html":
+                if not expected and source.headers.get_content_type() == "text/html":
                     raise OSError("a web page came in its place")
             if expected and digest.hexdigest() != expected:
                 raise OSError("its checksum is wrong")
