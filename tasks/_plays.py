@@ -21,7 +21,8 @@ ROLES = Download(
     None,
 )
 TINY = Download(
-    "https://storage.googleapis.com/download.tensorflow.org/data/shakespeare.txt",
+    "https://raw.githubusercontent.com/karpathy/char-rnn/"
+    "6f9487a6fe5b420b7ca9afb0d7c078e37c1d1b4e/data/tinyshakespeare/input.txt",
     1_115_394,
     "sha256:86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed",
 )
@@ -123,7 +124,7 @@ def flashe_split() -> Corpus:
 def tiny(download: bool) -> Corpus:
     path = data_folder() / "shakespeare" / "tinyshakespeare.txt"
     if not path.exists():
-        path = obtain(path.with_name("shakespeare.txt"), TINY, download)
+        path = obtain(path.with_name("input.txt"), TINY, download)
     with reading(path):
         text = path.read_text("utf-8-sig")
         if strange := set(text) - set(_TINY_ALPHABET):

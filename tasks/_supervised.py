@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -82,7 +82,8 @@ class Supervised(Task):
     def _seeded(self, *stream: int) -> Iterator[None]:
         """Fix torch's randomness and threads, and give the caller's own back afterwards."""
         threads, device = torch.get_num_threads(), self._device
-        cudnn, repeatable = torch.backends.cudnn, torch.backends.cudnn.deterministic
+        cudnn: Any = torch.backends.cudnn
+        repeatable = cudnn.deterministic
         devices = [] if device.type == "cpu" else [device.index or 0]
         with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
             seed = int(np.random.SeedSequence([self._seed, *stream]).generate_state(1)[0])

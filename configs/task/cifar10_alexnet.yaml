@@ -8,7 +8,7 @@ task:
   download: true
   subset: null
   test_subset: null
-  optimizer: adam
+  optimizer: rmsprop
   lr: 1.0e-4
   momentum: 0.0
   batch_size: 128

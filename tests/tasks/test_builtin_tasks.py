@@ -28,7 +28,7 @@ PAPERS = {
     "fashion_mnist": (101_770, None),
     "sent140": (186_657, ("adam", 1e-3, 512)),
     "cifar10_resnet20": (272_474, ("adam", 1e-4, 128)),
-    "cifar10_alexnet": (1_250_858, ("adam", 1e-4, 128)),
+    "cifar10_alexnet": (1_250_858, ("rmsprop", 1e-4, 128)),
     "femnist": (1_206_590, ("adam", 5e-4, 128)),
     "shakespeare": (655_187, ("adam", 1e-2, 128)),
     "tiny_shakespeare_gru": (4_021_569, ("adam", 1e-3, 64)),
