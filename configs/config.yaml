@@ -19,6 +19,8 @@ sparsity_warmup: 4 # Rounds over which it grows to that.
 min_per_coordinate: 1 # Hold back a coordinate that fewer clients picked.
 insecure: false # Allow parameters below today's minimum.
 execution: real # Or projected: clear sums, with the cipher's cost taken from a sample.
+network: wan40 # A preset or a YAML file. It sets simulated time, and never changes training.
+wandb: disabled # Or offline, or online.
 device: auto
 score_every: 1 # Rounds between scores on the test set. The last round is always scored.
 out: null # The run folder. By default, a new one under outputs/.

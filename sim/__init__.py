@@ -5,13 +5,31 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ._check import check_scheme
     from ._compare import compare
+    from ._estimate import estimate_costs
+    from ._grid import LocalGrid
     from ._records import load_runs
+    from ._report import report
     from ._run import run
     from ._secure_mean import secure_mean
 
-__all__ = ["compare", "load_runs", "run", "secure_mean"]
-_HOMES = {"load_runs": "records"}
+__all__ = [
+    "LocalGrid",
+    "check_scheme",
+    "compare",
+    "estimate_costs",
+    "load_runs",
+    "report",
+    "run",
+    "secure_mean",
+]
+_HOMES = {
+    "LocalGrid": "grid",
+    "check_scheme": "check",
+    "estimate_costs": "estimate",
+    "load_runs": "records",
+}
 
 os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")
 os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")

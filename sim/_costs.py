@@ -57,6 +57,10 @@ class Usage:
             "seconds": seconds,
         }
 
+    def training(self, clients: Iterable[int]) -> list[tuple[int, float]]:
+        """Each client's own training time, since the slowest sets a round's pace."""
+        return [(client, round(self._time([client], "train"), 6)) for client in clients]
+
     def overall(self) -> Figures:
         """All parties' work and traffic together, which is how set-up is reported."""
         work = sum(value for (_, name), value in self.seconds.items() if name != "transport")

@@ -24,7 +24,7 @@ from ._simulation import State
 
 MODEL, CURVE, CHECKPOINT = "model.safetensors", "curve.png", "checkpoint.bin"
 # Settings that may differ when a run is resumed.
-_FREE = ("rounds", "resume", "out", "device", "score_every")
+_FREE = ("rounds", "resume", "out", "device", "score_every", "wandb", "engine")
 
 
 class WriteError(OSError):
@@ -50,6 +50,16 @@ def write_whole(path: Path, data: bytes) -> None:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def make_folder(path: Path) -> None:
+    with _writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+
+
+def storable(config: Config) -> Config:
+    """Settings as any JSON or YAML reader takes them."""
+    return json.loads(json.dumps(config, default=lambda value: f"<{type(value).__name__}>"))
 
 
 def fresh_folder() -> Path:
@@ -104,7 +114,7 @@ def check_free(config: Config) -> None:
         old = read_config(path)
         if "scheme" not in old:
             raise ConfigError(f"{path / CONFIG} does not hold a run's settings.")
-        if change := next(_differences(old, config), None):
+        if change := next(_differences(old, storable(config)), None):
             raise ConfigError(f"Cannot resume the run in {path}: {change}.")
 
 
@@ -117,9 +127,8 @@ class RunFolder:
     def claim(cls, config: Config) -> Iterator["RunFolder"]:
         """Hold the folder against other processes."""
         path = fresh_folder() if config["out"] is None else Path(str(config["out"]))
-        with _writing(path):
-            path.mkdir(parents=True, exist_ok=True)
-            handle = os.open(path, os.O_RDONLY)
+        make_folder(path)
+        handle = os.open(path, os.O_RDONLY)
         try:
             try:
                 fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -133,8 +142,7 @@ class RunFolder:
             os.close(handle)
 
     def start(self, config: Config, rows: list[dict[str, Any]]) -> None:
-        # JSON first, so that tuples and the like become what any YAML reader takes.
-        settings = json.loads(json.dumps(config | {"out": str(self.path)}, default=repr))
+        settings = storable(config | {"out": str(self.path)})
         write_whole(self.path / CONFIG, yaml.safe_dump(settings, sort_keys=False).encode())
         write_whole(self.path / ROUNDS, b"".join(map(_json, rows)))
 

@@ -40,6 +40,7 @@ class LocalGrid(Grid):
         self.loses: Callable[[int, Message], bool] = lambda party, message: False
         self.sent: Counter[int] = Counter()  # Bytes by party, until somebody clears them.
         self.received: Counter[int] = Counter()
+        self.messages: Counter[int] = Counter()  # Delivered, by party.
         self._ids = (f"{serial:064x}" for serial in itertools.count(1))  # As long as Flower's.
         self._replies: dict[str, Message] = {}
         self._stack = ExitStack()
@@ -77,6 +78,7 @@ class LocalGrid(Grid):
             if self.loses(party, message):
                 _flower.set_id(message, next(self._ids))
                 return None
+        self.messages[party] += 1
         request = self._carry(message, self.received, party)
         with stage("protocol", party):
             reply = self._app(request, self.contexts[party])

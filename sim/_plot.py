@@ -8,7 +8,26 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from ._progress import printable
+
 _MARKERS = "osD^vPX*<>"
+
+
+def literal(text: str) -> str:
+    """Matplotlib would read $ as mathematics, and hide a label that starts with _."""
+    return " " * text.startswith("_") + printable(text).replace("$", r"\$")
+
+
+def style(index: int, curves: int, points: int) -> dict[str, Any]:
+    """Exact schemes draw the very same curve, so each gets its own hollow marker and size."""
+    return {
+        "color": f"C{index}",
+        "marker": _MARKERS[index % len(_MARKERS)],
+        "markersize": 4 + min(curves - 1 - index, 6),
+        "markerfacecolor": "none",
+        "markevery": max(points // 20, 1),
+        "linewidth": 1.2,
+    }
 
 
 def curves(runs: Mapping[str, Sequence[Mapping[str, Any]]]) -> bytes:
@@ -25,24 +44,16 @@ def curves(runs: Mapping[str, Sequence[Mapping[str, Any]]]) -> bytes:
             if score is not None
         ]
         rounds, megabytes, values = zip(*points, strict=True) if points else ((), (), ())
-        # Exact schemes draw the very same curve, so each gets its own hollow marker and size.
-        style = {
-            "marker": _MARKERS[index % len(_MARKERS)],
-            "markersize": 4 + min(len(runs) - 1 - index, 6),
-            "markerfacecolor": "none",
-            "markevery": max(len(points) // 20, 1),
-            "linewidth": 1.2,
-        }
+        look = style(index, len(runs), len(points))
         projected = " (bytes projected)" * any(row["source"] == "projected" for row in rows)
-        by_round.plot(rounds, values, label=f" {label}{projected}", **style)
-        by_bytes.plot(megabytes, values, **style)
+        by_round.plot(rounds, values, label=literal(label + projected), **look)
+        by_bytes.plot(megabytes, values, **look)
     by_round.set(xlabel="round", ylabel="test accuracy (%)" if accuracy else "test loss")
     by_round.xaxis.set_major_locator(MaxNLocator(integer=True))
     by_bytes.set(xlabel="uploaded by one client (MB)", xscale="log")
     for axes in (by_round, by_bytes):
         axes.grid(alpha=0.3)
-    for text in by_round.legend(frameon=False, fontsize="small").get_texts():
-        text.set_parse_math(False)
+    by_round.legend(frameon=False, fontsize="small")
     image = io.BytesIO()
     figure.savefig(image, format="png")
     return image.getvalue()

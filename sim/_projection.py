@@ -29,8 +29,10 @@ class Projection:
     @classmethod
     def measure(cls, scheme: Scheme, terms: Terms, sampled: int, patience: float) -> "Projection":
         """Grow the sample, in whole ciphertexts, until a round takes about `patience` seconds."""
-        block, count = (scheme.block(terms) or Block(1, 0)).values, terms.layout.count
-        blocks, needed = 1, math.ceil(count / block)
+        (block, pace), count = scheme.block(terms) or Block(1, 1), terms.layout.count
+        needed = math.ceil(count / block)
+        # Small ciphertexts come by the dozen, or a message's header would be scaled up with them.
+        blocks = min(math.ceil(0.02 / pace), needed)
         _round(scheme, terms, min(block, count), terms.min_clients)  # Caches and worker processes.
         while True:
             sample, start = min(blocks * block, count), time.perf_counter()

@@ -95,6 +95,16 @@ def find_runs(*folders: str | os.PathLike[str]) -> Iterator[Run]:
                 yield Run(path.parent)
 
 
+def named_runs(*folders: str | os.PathLike[str]) -> dict[str, Run]:
+    """At least one run, each named by the part of its path that the others do not share."""
+    folders = folders or ("outputs",)
+    runs = list(find_runs(*folders))
+    if not runs:
+        raise InputError(f"There is no run in {', '.join(map(str, folders))}.")
+    root = os.path.commonpath([run.folder.resolve().parent for run in runs])
+    return {str(run.folder.resolve().relative_to(root)): run for run in runs}
+
+
 def load_runs(*folders: str | os.PathLike[str]) -> "pd.DataFrame":
     """A row for each run under these folders, by default `outputs`.
 

@@ -14,17 +14,20 @@ from ..strategies._coordinator import Outcome
 from ..strategies._layout import Layout
 from ..strategies._model import Model
 from ..strategies._scheme import breaches, check_terms
+from ..strategies._settings import check_flag
 from ..tasks._task import Task
-from . import _machine
+from . import _machine, _tracking
 from ._config import Config, compose
 from ._costs import Figures, Usage, average, with_total
-from ._folder import CURVE, MODEL, RunFolder, WriteError, check_free, write_whole
+from ._folder import CURVE, MODEL, RunFolder, WriteError, check_free, fresh_folder, write_whole
+from ._network import Network
 from ._plan import Plan
 from ._plot import curves
 from ._progress import duration, progress, say
 from ._projection import BYTES, Projection, looks_long
 from ._records import SUMMARY, Run
 from ._simulation import Simulation, State
+from ._timeline import round_cost
 
 _DROPOUT_STREAM = 2  # Sampling draws from streams 0 and 1 of the same seed and round.
 _SAMPLE_SECONDS = 3.0
@@ -47,14 +50,20 @@ def run(*overrides: str, **settings: Any) -> Run:
     return execute(compose(overrides, settings))
 
 
-def execute(config: Config) -> Run:
-    plan = Plan.of(config)
+def execute(config: Config, group: Path | None = None) -> Run:
+    """`group` is the folder of the sweep or comparison that this job belongs to."""
+    check_flag("resume", config["resume"])
     check_free(config)
     if config["resume"] and (done := _finished(config)):
         return done
-    job = _Job(plan, plan.task())
-    with RunFolder.claim(config) as folder:
-        job.run(folder)
+    if config["out"] is None and _tracking.mode(config) != "disabled":
+        config = config | {"out": str(fresh_folder())}
+    with _tracking.tracking(config, group) as log:
+        network = Network.load(config["network"])
+        plan = Plan.of(config)
+        job = _Job(plan, plan.task(), network, log)
+        with RunFolder.claim(config) as folder:
+            job.run(folder)
     return Run(folder.path)
 
 
@@ -68,7 +77,8 @@ def _finished(config: Config) -> Run | None:
 
 
 class _Job:
-    def __init__(self, plan: Plan, task: Task) -> None:
+    def __init__(self, plan: Plan, task: Task, network: Network, log: _tracking.Log) -> None:
+        self._network, self._log = network, log
         self._plan, self._config, self._scheme, self._task = plan, plan.config, plan.scheme, task
         initial = task.initial()
         layout = Layout.of(initial, task.buffers)
@@ -149,6 +159,7 @@ class _Job:
                 row = self._round(simulation, round_, round_ == first, round_ == last)
                 self._rows.append(row)
                 folder.append(row)
+                self._log(row)
                 if (start := time.monotonic()) >= due or round_ == last:
                     folder.save(round_, simulation.state())
                     folder.summarise(self._summary("interrupted"))
@@ -176,7 +187,7 @@ class _Job:
             usage = usage + closing if self._scheme.clients_open else usage
         scored = last or round_ % config["score_every"] == 0
         scores = self._task.score(simulation.model.arrays) if scored else {}
-        return {
+        row = {
             "round": round_,
             "accuracy": scores.pop("accuracy", None),
             "metrics": scores,
@@ -187,9 +198,17 @@ class _Job:
             "clipped": 0,
             **(played.report.notes if played.report else {}),
             "fetches": fetches,
+            "exchanges": played.exchanges,
+            "helper_exchanges": played.helper_exchanges,
+            "train_seconds": usage.training(outcome.summed),
             **self._costs(usage, outcome, fetches),
             "source": "projected" if self._projected else "measured",
         }
+        cost = round_cost(row, self._network, clients, len(self._scheme.helpers()))
+        before = self._rows[-1] if self._rows else {"total_bytes": 0, "simulated_seconds": 0}
+        row["total_bytes"] = before["total_bytes"] + cost.traffic_bytes
+        row["simulated_seconds"] = before["simulated_seconds"] + cost.seconds
+        return row
 
     def _costs(self, usage: Usage, outcome: Outcome, fetches: int) -> Figures:
         figures = usage.figures(len(outcome.asked), outcome.summed)
@@ -213,6 +232,7 @@ class _Job:
             "scheme": self._scheme.name,
             **{key: config[key] for key in ("clients", "rounds", "seed")},
             "parameters": task.parameters,
+            "helpers": len(self._scheme.helpers()),
             "remark": task.remark,
             "completed_rounds": len(rows),
             "skipped_rounds": sum(bool(row["skipped"]) for row in rows),
@@ -222,9 +242,12 @@ class _Job:
             "clipped": int(sum(row["clipped"] for row in rows)),
             **costs,
             "setup": self._setup,
+            "network": self._network.name,
+            "simulated_seconds": rows[-1]["simulated_seconds"] if rows else None,
             "source": {
                 **dict.fromkeys(("accuracy", "best_accuracy", "metrics"), score),
                 **dict.fromkeys((*BYTES, "seconds", "setup"), cost),
+                "simulated_seconds": "projected",
             },
             "sample": self._projection.sample if self._projection else None,
             "insecure": breaches(self._scheme, self._terms),

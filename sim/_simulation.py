@@ -42,6 +42,8 @@ class Played:
     outcome: Outcome
     report: Report | None
     usage: Usage
+    exchanges: int  # With the clients.
+    helper_exchanges: int
 
 
 def _client_app(train: Train, scheme: Scheme, terms: Terms) -> ClientApp:
@@ -139,6 +141,7 @@ class Simulation:
         self.grid.loses = loses
 
     def play(self, round_: int) -> Played:
+        self.grid.messages.clear()
         outcome = self._coordinator.play(round_, "train", ConfigRecord())
         for rejection in outcome.rejections:
             raise RuntimeError(f"The server rejected node {rejection.node}: {rejection.reason}")
@@ -147,7 +150,9 @@ class Simulation:
             report = self._observe(outcome.news, outcome.names)
         self._coordinator.custody.reports.clear()
         early, self._early = Usage(self._terms.clients, self._early, Counter(), Counter()), {}
-        return Played(outcome, report, self._usage() + early)
+        counts = [self.grid.messages[party] for party in range(len(self.grid.nodes))]
+        clients, helpers = counts[: self._terms.clients], counts[self._terms.clients :]
+        return Played(outcome, report, self._usage() + early, max(clients), max(helpers, default=0))
 
     def _observe(self, news: Packet, names: Names) -> Report:
         with stage(None, _OBSERVER):

@@ -1,5 +1,6 @@
 """Tables for the terminal. Every cell is plain text, whatever a user's names hold."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from rich import box
@@ -53,7 +54,18 @@ def size(count: float | None) -> str:
 def seconds(value: float | None) -> str:
     if not value:
         return "-"
+    for unit, scale in (("h", 3600), ("min", 60)):
+        if value >= 3 * scale:
+            return f"{_three(value / scale)} {unit}"
     return f"{_three(value)} s" if value >= 0.9995 else f"{_three(value * 1e3)} ms"
+
+
+def money(usd: float | None) -> str:
+    if usd is None:
+        return "-"
+    return (
+        f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.{1 - math.floor(math.log10(usd))}f}"
+    )
 
 
 def _three(number: float) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ...strategies import _registry
 from .._config import GROUPS, choices
+from .._network import presets
 from .._table import show
 
 
@@ -24,4 +25,5 @@ def main(arguments: Sequence[str]) -> int:
     for group in GROUPS:
         if group != "scheme":
             show(f"{group.capitalize()}s", [group, ""], list(choices(group).items()), prose=[1])
+    show("Networks", ["network", ""], list(presets().items()), prose=[1])
     return 0

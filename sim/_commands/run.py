@@ -63,7 +63,7 @@ def main(arguments: Sequence[str]) -> int:
         own = [text for text in state.overrides.task if text.partition("=")[0].lstrip("+") in swept]
         name = slug(",".join(own) or f"job={state.job.num}")
         try:
-            execute(config | {"out": str(Path(str(config["out"]), name))})
+            execute(config | {"out": str(Path(str(config["out"]), name))}, Path(str(config["out"])))
         except Exception as error:
             say(f"Job {name} failed.")
             if (status := report(error)) is None:

@@ -1,0 +1,73 @@
+"""The report's HTML. It holds no script and loads nothing."""
+
+import base64
+from collections.abc import Iterable
+from html import escape
+from typing import NamedTuple
+
+from ._formats import Table
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c2128; background: #fff;
+       max-width: 78rem; margin: 2rem auto; padding: 0 1rem }
+h2 { margin-top: 2.5rem; border-bottom: 2px solid #1c2128 }
+h3 { margin: 1.8rem 0 .4rem }
+div { overflow-x: auto }
+table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
+th, td { padding: .3rem .55rem; border-bottom: 1px solid #d8dee4; text-align: left;
+         vertical-align: top }
+.figure { text-align: right }
+tbody tr:hover { background: #f3f5f7 }
+p { color: #57606a; font-size: 13px; margin: .4rem 0 }
+img { width: 100%; max-width: 62rem }
+"""
+
+
+class Chart(NamedTuple):
+    title: str
+    svg: bytes
+
+
+def _table(table: Table) -> str:
+    def row(tag: str, cells: Iterable[str]) -> str:
+        kinds = [' class="figure"' if column.style else "" for column in table.columns]
+        parts = []
+        for kind, cell in zip(kinds, cells, strict=True):
+            # A figure may break before its ± and nowhere else.
+            text = (
+                escape(cell).replace(" ", "&nbsp;").replace("&nbsp;±", " ±")
+                if kind
+                else escape(cell)
+            )
+            parts.append(f"<{tag}{kind}>{text}</{tag}>")
+        return f"<tr>{''.join(parts)}</tr>"
+
+    head = row("th", (column.title for column in table.columns))
+    body = "\n".join(row("td", cells) for cells in table.text())
+    notes = "".join(f"<p>{escape(note)}</p>" for note in table.notes)
+    return f"<div><table><thead>{head}</thead><tbody>\n{body}\n</tbody></table></div>{notes}"
+
+
+def _part(part: Table | Chart | str) -> str:
+    if isinstance(part, str):
+        return f"<h2>{escape(part)}</h2>"
+    title = escape(part.title)
+    if isinstance(part, Table):
+        return f"<h3>{title}</h3>{_table(part)}"
+    source = f"data:image/svg+xml;base64,{base64.b64encode(part.svg).decode()}"
+    return f'<h3>{title}</h3><img alt="{title}" src="{source}">'
+
+
+def page(parts: Iterable[Table | Chart | str]) -> str:
+    """A string is a section's heading."""
+    return "\n".join(
+        [
+            '<!doctype html><html lang="en"><meta charset="utf-8">',
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
+            f"<title>blindsum report</title><style>{_STYLE}</style><h1>blindsum report</h1>",
+            *map(_part, parts),
+            "</html>\n",
+        ]
+    )

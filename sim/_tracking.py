@@ -1,0 +1,100 @@
+"""One wandb run for each job. It gets settings and figures, and never a key, a row or a model."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ..crypto._errors import ConfigError, InputError
+from ..strategies._settings import check_choice
+from ._config import Config
+from ._folder import make_folder, storable
+from ._records import Run, named_runs
+
+_COLUMNS = ("scheme", "status", "seed", "accuracy", "upload_bytes", "download_bytes")
+_STAGES = ("train", "encrypt", "aggregate", "decrypt", "round")
+Log = Callable[[dict[str, Any]], None]
+
+
+def mode(config: Config) -> str:
+    # YAML and Hydra read off and false as a flag.
+    chosen = "disabled" if config["wandb"] in (False, None, "off") else config["wandb"]
+    check_choice("wandb", chosen, ("disabled", "offline", "online"))
+    return chosen
+
+
+@contextmanager
+def tracking(config: Config, group: Path | None) -> Iterator[Log]:
+    """Yields a function that logs a round. `group` is the folder of the job's sweep."""
+    chosen: Any = mode(config)
+    if chosen == "disabled":
+        yield lambda row: None
+        return
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb
+
+    folder = Path(config["out"])
+    make_folder(folder)
+    # Its monitors would be charged to the scheme, and they probe for cloud machines.
+    settings = wandb.Settings(
+        console="off",
+        silent=chosen == "offline",
+        disable_git=True,
+        save_code=False,
+        x_disable_stats=True,
+        x_disable_meta=True,
+        x_disable_machine_info=True,
+    )
+    try:
+        tracked = wandb.init(
+            project=os.environ.get("WANDB_PROJECT", "blindsum"),
+            dir=Path(os.environ.get("WANDB_DIR", folder)).resolve(),
+            name=folder.name,
+            group=group.resolve().name if group else None,
+            config=storable(config),
+            mode=chosen,
+            reinit="create_new",
+            settings=settings,
+        )
+    except wandb.Error as error:
+        raise ConfigError(f"wandb={chosen} did not start: {error} Try wandb=offline.") from None
+    for name, axis in (
+        ("*", "round"),
+        ("by_bytes/*", "total_bytes"),
+        ("by_time/*", "simulated_seconds"),
+    ):
+        tracked.define_metric(name, step_metric=axis)
+    failed = True
+    try:
+        yield lambda row: tracked.log(_entry(row))
+        failed = False
+    finally:
+        with suppress(InputError):  # A job that failed early has no summary.
+            summary = Run(folder)
+            tracked.summary.update({k: summary[k] for k in (*_COLUMNS, "source", "insecure")})
+            rows = [_comparison(*named) for named in named_runs(group or folder).items()]
+            columns = ["run", *_COLUMNS, *(f"seconds.{s}" for s in _STAGES), "source", "insecure"]
+            tracked.log({"comparison": wandb.Table([*columns], rows)})
+        tracked.finish(exit_code=int(failed))
+
+
+def _entry(row: dict[str, Any]) -> dict[str, Any]:
+    entry = {}
+    for key, value in row.items():
+        nested = (
+            {f"{key}/{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+        )
+        entry |= {
+            name: x for name, x in nested.items() if isinstance(x, int | float) or name == "source"
+        }
+    for name, score in (("accuracy", row["accuracy"]), ("loss", row["metrics"].get("loss"))):
+        if score is not None:
+            entry |= {f"by_bytes/{name}": score, f"by_time/{name}": score}
+    return entry
+
+
+def _comparison(name: str, run: Run) -> list[Any]:
+    times = [run["seconds"].get(stage) for stage in _STAGES]
+    marks = [run["source"]["seconds"], "; ".join(run["insecure"])]
+    return [name, *(run[key] for key in _COLUMNS), *times, *marks]
