@@ -5,10 +5,12 @@ Cross-silo Federated Learning", in software.
 """
 
 import functools
+import itertools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, TypeVar
 
@@ -32,15 +34,30 @@ def kernels() -> Any:
     return _montgomery
 
 
+def warm_up(key_bits: int, workers: int | None) -> None:
+    """Compile all that Paillier and RSA need at this key length, so that no timing includes it."""
+    kernels()
+    for gpu in find_gpus() if workers is None else ():
+        with _unless_it_fails(gpu):
+            for root_bits, digits in itertools.product((key_bits, key_bits // 2), (1, 2)):
+                gpu.prepare(root_bits, digits)
+
+
+@contextmanager
+def _unless_it_fails(gpu: Gpu) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # CuPy's errors have no common base.
+        gpu.failed = True
+        warn_of_failure("Paillier and RSA run", error)
+
+
 def operate(name: Literal["products", "powers"], count: int, *arguments: Any) -> Rows:
     """Run an operator with `count` results on this thread's device."""
     gpu = _gpu.get()
     if gpu and not gpu.failed and count >= _GPU_LEAST:
-        try:
+        with _unless_it_fails(gpu):
             return getattr(gpu, name)(*arguments)
-        except Exception as error:  # CuPy's errors have no common base.
-            gpu.failed = True
-            warn_of_failure("Paillier and RSA run", error)
     return getattr(kernels(), name)(*arguments)
 
 

@@ -93,6 +93,12 @@ class Gpu:
             out[part] = self._launch("powers", count, modulus, one, *arguments, scratch=words)
         return out
 
+    def prepare(self, root_bits: int, digits: int) -> None:
+        """Compile and check now."""
+        ring = Reference(2**root_bits - 1, digits)
+        with self._cupy.cuda.Device(self._index):
+            self._module(ring.constants, ring.one)
+
     def _launch(
         self, name: str, count: int, modulus: Words, one: Rows, *arguments: Any, scratch: int = 0
     ) -> Rows:

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,6 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from ._errors import InputError, MessageError
 from ._fixed_point import Integers, decode, encode, magnitude, objects
 from ._paillier_array import EncryptedArray
+
+if TYPE_CHECKING:
+    from .paillier import PublicKey
 
 _SLACK_BITS = 128  # A mask is this much longer than the values, at least.
 
@@ -44,13 +47,17 @@ class Mask:
         return decode(numbers.tolist(), integers.shape, self._scale)
 
 
+def maskable_bits(public: "PublicKey") -> int:
+    return max(public.bits - 4 - _SLACK_BITS, 0)
+
+
 def mask(array: EncryptedArray) -> tuple[EncryptedArray, Mask]:
     """An array that the key holder may decrypt and learn only its shape, and the way back."""
-    bits = array.public.bits - 4
-    if array._bound.bit_length() + _SLACK_BITS > bits:
+    bits = maskable_bits(array.public) + _SLACK_BITS
+    if array._bound.bit_length() > maskable_bits(array.public):
         raise InputError(
             f"The values may need {array._bound.bit_length()} bits, and this key can mask "
-            f"{max(bits - _SLACK_BITS, 0)}. Use a longer key, or fewer bits or fraction_bits."
+            f"{maskable_bits(array.public)}. Use a longer key, or fewer bits or fraction_bits."
         )
     offsets = objects([secrets.randbits(bits) for _ in range(array.size)], array.shape)
     # The bound goes on the wire, so it must not depend on the clear operands.

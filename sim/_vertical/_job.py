@@ -1,0 +1,193 @@
+"""One run of an application, from its settings to its folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from ...crypto._engine import warm_up
+from ...strategies._meter import Meter, stage
+from ...strategies._vertical._relay import Relay
+from ...strategies._vertical._threats import threat_model
+from .. import _machine, _progress, _tracking
+from .._config import Config
+from .._costs import Figures, Usage, average
+from .._folder import CURVE, MODEL, RunFolder, WriteError, check_free, fresh_folder, write_whole
+from .._grid import LocalGrid
+from .._network import Network
+from .._plot import curves
+from .._records import SUMMARY, Run
+from .._timeline import round_cost
+from . import _accounts
+from ._applications import APPLICATIONS, Application
+from ._percent import percent
+from ._settings import protection, settled
+
+_MEASURED = ("accuracy", "best_accuracy", "metrics", "upload_bytes", "download_bytes", "seconds")
+
+
+def execute(config: Config, group: Path | None) -> Run:
+    config = settled(config)
+    check_free(config)
+    if config["resume"] and Path(str(config["out"]), SUMMARY).exists():
+        stored = Run(str(config["out"]))
+        if (stored["status"], stored["rounds"]) == ("finished", config["rounds"]):
+            return stored
+        _progress.say(f"task={config['task']['name']} keeps no checkpoint, and starts again.")
+    network = Network.load(config["network"])
+    application = APPLICATIONS[config["task"]["name"]](config)
+    if config["out"] is None:
+        config = config | {"out": str(fresh_folder())}
+    with _tracking.tracking(config, group) as log, RunFolder.claim(config) as folder:
+        _Job(config, application, network, log).run(folder)
+    return Run(folder.path)
+
+
+class _Job:
+    def __init__(
+        self, config: Config, application: Application, network: Network, log: _tracking.Log
+    ) -> None:
+        self._config, self._application, self._network = config, application, network
+        self._task, self._protection, self._log = config["task"]["name"], protection(config), log
+        self._scheme = config["scheme"]["name"]
+        if (self._task, self._scheme) == ("psi", "paillier"):
+            self._scheme = "rsa"
+        self._label = f"{self._scheme} on {self._task}"
+        self._rows: list[Figures] = []
+        self._setup: Figures | None = None
+
+    def run(self, folder: RunFolder) -> None:
+        folder.start(self._config, [])
+        # Until the end the summary says "interrupted", which stays true if the process is killed.
+        folder.summarise(self._summary("interrupted"))
+        try:
+            self._play(folder)
+            model = {k: np.ascontiguousarray(v) for k, v in self._application.export().items()}
+            files = {MODEL: safetensors.numpy.save(model), CURVE: curves({self._label: self._rows})}
+            for name, data in (files | self._application.files()).items():
+                write_whole(folder.path / name, data)
+        except Exception as error:
+            with suppress(WriteError):
+                failure = {"error": f"{type(error).__name__}: {error}"}
+                folder.summarise(self._summary("failed") | failure)
+            raise
+        folder.summarise(self._summary("finished"))
+
+    def _play(self, folder: RunFolder) -> None:
+        application, meter, rounds = self._application, Meter(), self._config["rounds"]
+        parties, bits = application.parties, self._protection.key_bits
+        if bits:
+            warm_up(bits, self._protection.workers)
+        grid = LocalGrid(
+            lambda message, context: parties[int(context.node_config["partition-id"])](
+                message, context
+            ),
+            application.clients,
+            application.helpers,
+        )
+        with grid, meter.active():
+            relay = Relay(grid, grid.nodes, application.clients)
+            with self._progress(f"{self._label}, set-up", 1):
+                relay.play()
+            usage, operations = _accounts.drain(application, grid, meter)
+            self._setup = usage.overall() | operations
+            with self._progress(self._label, rounds):
+                for round_ in range(1, rounds + 1):
+                    exchanges = relay.play()
+                    row = self._row(round_, exchanges, *_accounts.drain(application, grid, meter))
+                    self._rows.append(row)
+                    folder.append(row)
+                    folder.summarise(self._summary("interrupted"))
+                    self._log(row)
+                    parties[0].on_progress(0)
+
+    @contextmanager
+    def _progress(self, label: str, rounds: int) -> Iterator[None]:
+        """A round may take minutes, so the parties report their way through it."""
+        with percent(label) as show:
+
+            def report(share: float) -> None:
+                with stage(None):
+                    accuracy = self._rows[-1]["accuracy"] if self._rows else None
+                    show((len(self._rows) + share) / rounds, accuracy)
+
+            for party in self._application.parties:
+                party.on_progress = report
+            yield
+            show(1, None)
+
+    def _row(self, round_: int, exchanges: int, usage: Usage, operations: Figures) -> Figures:
+        application, config, clients = self._application, self._config, self._application.clients
+        scored = round_ == config["rounds"] or round_ % config["score_every"] == 0
+        scores = application.score() if scored else {}
+        row = {
+            "round": round_,
+            "accuracy": scores.pop("accuracy", None),
+            "metrics": scores,
+            "train_metrics": application.parties[0].metrics,
+            "asked": clients,
+            "summed": clients,
+            "skipped": None,
+            "clipped": 0,
+            "fetches": 1,
+            "exchanges": exchanges,
+            "helper_exchanges": 0,
+            "train_seconds": None,
+            **_accounts.costs(application, usage),
+            **operations,
+            "source": "measured",
+        }
+        cost = round_cost(row, self._network, clients, len(application.helpers))
+        for name, more in (
+            ("total_bytes", cost.traffic_bytes),
+            ("simulated_seconds", cost.seconds),
+        ):
+            row[name] = more + (self._rows[-1][name] if self._rows else 0)
+        return row
+
+    def _summary(self, status: str) -> dict[str, Any]:
+        application, config, rows = self._application, self._config, self._rows
+        accuracies = [row["accuracy"] for row in rows if row["accuracy"] is not None]
+        threats = threat_model(self._task, self._protection.key_bits)
+        remarks = [
+            application.data.remark,
+            config["task"].get("test_share") == 0 and "Scores are on the training rows.",
+            not application.side_by_side and "The parties take turns, so times are their totals.",
+        ]
+        nothing = {"upload_bytes": None, "download_bytes": None, "seconds": {}}
+        return {
+            "status": status,
+            "task": self._task,
+            "scheme": self._scheme,
+            "clients": application.clients,
+            "rounds": config["rounds"],
+            "seed": config["seed"],
+            "parameters": application.parameters(),
+            "helpers": len(application.helpers),
+            "intersection": application.common(),
+            "remark": " ".join(remark for remark in remarks if remark) or None,
+            "completed_rounds": len(rows),
+            "skipped_rounds": 0,
+            "accuracy": accuracies[-1] if accuracies else None,
+            "best_accuracy": max(accuracies, default=None),
+            "metrics": next((row["metrics"] for row in reversed(rows) if row["metrics"]), {}),
+            "clipped": 0,
+            **(average(rows) if rows else nothing),
+            "setup": self._setup,
+            **_accounts.by_subtask([self._setup, *rows] if self._setup else []),
+            "network": self._network.name,
+            "simulated_seconds": rows[-1]["simulated_seconds"] if rows else None,
+            "source": {
+                **dict.fromkeys((*_MEASURED, "helper_bytes", "setup", "operations"), "measured"),
+                "simulated_seconds": "projected",
+            },
+            "sample": None,
+            "insecure": [f"rule {number}: {why}" for number, why in threats.breaks.items()],
+            "threat_model": asdict(threats),
+            "versions": _machine.versions(),
+            "hardware": _machine.hardware() | {"device": "cpu"},
+        }

@@ -1,0 +1,84 @@
+"""An application's settings, checked before any file is read."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ...crypto._errors import ConfigError
+from ...strategies._settings import check_choice, check_flag, check_number, check_whole, unknown
+from ...strategies._vertical._party import Protection
+from ...strategies._vertical._threats import SECURE_BITS
+from .._config import Config, compose, keys
+from .._preflight import Problems
+
+HORIZONTAL = "horizontal_logreg"
+_positive = partial(check_whole, least=1)
+_CHECKS: dict[str, Callable[[str, object], None]] = {
+    "clients": partial(check_whole, least=1, most=10_000),
+    "min_clients": _positive,
+    "rounds": _positive,
+    "seed": partial(check_whole, least=0),
+    "score_every": _positive,
+    "insecure": check_flag,
+    "resume": check_flag,
+    "partition.alpha": partial(check_number, interval="[1e-6, 1e6]"),
+    "partition.labels": _positive,
+    "scheme.key_bits": partial(check_whole, least=512, most=8192),
+    "scheme.workers": partial(check_whole, least=1, most=1024),
+    "task.decimal": partial(check_choice, choices=("point", "comma")),
+    "task.test_share": partial(check_number, interval="[0, 1)"),
+    "task.lr": partial(check_number, interval="(0, 1]"),
+    "task.l2": partial(check_number, interval="[1e-6, 1e12]"),
+    "task.batch_size": _positive,
+    "task.depth": partial(check_whole, least=1, most=10),
+    "task.bins": partial(check_whole, least=2, most=256),
+    "task.min_hessian": partial(check_number, interval="[1e-6, inf)"),
+}
+_OPTIONAL = ("scheme.workers", "task.decimal")
+# Settings of federated averaging, which must keep their defaults.
+_UNUSED = (
+    *("participation", "dropout", "sparsity", "sparsity_warmup", "min_per_coordinate"),
+    *("execution", "engine", "optimizer"),
+    *("scheme.bits", "scheme.params", "scheme.batched", "scheme.clip", "scheme.clip_sigmas"),
+)
+_ABSENT = object()
+
+
+def _value(config: Config, key: str) -> object:
+    group, _, name = key.rpartition(".")
+    return (config[group] if group else config).get(name, _ABSENT)
+
+
+def settled(config: Config) -> Config:
+    """The settings that will run. The default scheme of other tasks stands for Paillier here."""
+    task = config["task"]["name"]
+    if config["scheme"] == compose([], {})["scheme"]:
+        config = config | {"scheme": compose([], {"scheme": "paillier"})["scheme"]}
+    if (scheme := config["scheme"].get("name")) not in ("paillier", "plain"):
+        raise ConfigError(f"task={task} runs under scheme=paillier or scheme=plain, not {scheme}.")
+    defaults, problems = compose([], {"task": task, "scheme": scheme}), Problems()
+    known, unused = set(keys(defaults)), _UNUSED
+    if task != HORIZONTAL:
+        unused = (*unused, "partition", "clients", "min_clients", *["rounds"] * (task == "psi"))
+    for key in keys(config):
+        value = _value(config, key) if key.count(".") < 2 else None
+        with problems.noting():
+            if key not in known and not key.startswith(("partition.", "optimizer.")):
+                raise unknown("setting", key, known)
+            if key in unused and value != _value(defaults, key):
+                raise ConfigError(f"{key} does not apply to task={task}. Leave it out.")
+            optional = key in _OPTIONAL or (key == "clients" and task == HORIZONTAL)
+            if key in _CHECKS and not (value is None and optional):
+                _CHECKS[key](key, value)
+    problems.settle()
+    bits = protection(config).key_bits or SECURE_BITS
+    if bits % 2:
+        raise ConfigError(f"scheme.key_bits must be even, not {bits}.")
+    if bits < SECURE_BITS and not config["insecure"]:
+        raise ConfigError(
+            f"A {bits}-bit key is below {SECURE_BITS}. Set insecure=true to run it all the same."
+        )
+    return config
+
+
+def protection(config: Config) -> Protection:
+    return Protection(config["scheme"].get("key_bits"), config["scheme"].get("workers", 1))

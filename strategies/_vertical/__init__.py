@@ -1,0 +1,1 @@
+"""The parties' programs for cross-silo applications, and the server that relays their letters."""
