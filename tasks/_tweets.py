@@ -5,6 +5,7 @@ import gzip
 import html
 import io
 import re
+import unicodedata
 import zipfile
 from collections.abc import Container, Iterator
 from pathlib import Path
@@ -35,7 +36,7 @@ _TOKEN = re.compile(
 
 def words(text: str) -> list[str]:
     """Lower-case words and signs, with GloVe's stand-ins for links, names, numbers and tags."""
-    text = html.unescape(text).lower().replace("'", "")
+    text = re.sub("['\u2019]", "", unicodedata.normalize("NFC", html.unescape(text)).lower())
     return [f"<{m.lastgroup}>" if m.lastgroup else m[0] for m in _TOKEN.finditer(text)]
 
 

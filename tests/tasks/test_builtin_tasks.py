@@ -281,6 +281,11 @@ def test_a_tweet_becomes_the_vectors_of_its_known_words(sample, publisher, data)
     assert (corpus.remark is not None) == sample
 
 
+def test_words_do_not_depend_on_how_they_were_typed():
+    text = "Don\u2019t cafe\u0301 &amp; #go 1,000 http://a.b/c"
+    assert _tweets.words(text) == ["dont", "café", "&", "<hashtag>", "go", "<number>", "<url>"]
+
+
 def test_the_glove_subset_gives_the_narrow_model_and_never_stands_in_for_a_wider_one(data):
     put(data, SAMPLES)
     task = build("sent140", download=False)
