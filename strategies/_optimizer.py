@@ -9,6 +9,7 @@ from flwr.serverapp.strategy import FedAdagrad, FedAdam, FedAvg, FedProx, FedYog
 
 from ..crypto._codec import Floats
 from ..crypto._errors import ConfigError
+from ._layout import Layout
 from ._settings import check_choice, check_number
 
 _NAMES: dict[type, str] = {
@@ -20,6 +21,18 @@ _NAMES: dict[type, str] = {
 }
 _HOOKS = ("start", "configure_train", "aggregate_train", "configure_evaluate", "aggregate_evaluate")
 
+# Newton's model is its weights, followed by two tensors that stay 0 and in which clients return
+# their mean gradient and the upper triangle of their mean Hessian, row by row.
+_NEWTON_TENSORS = ["newton.gradient", "newton.hessian"]
+
+
+def newton_system(values: Floats) -> tuple[Floats, Floats]:
+    """The Hessian and the gradient in a flat vector of 2 n + n (n + 1) / 2 values."""
+    n = (math.isqrt(25 + 8 * len(values)) - 5) // 2
+    hessian, upper = np.empty((n, n)), np.triu_indices(n)
+    hessian[upper] = hessian.T[upper] = values[2 * n :]
+    return hessian, values[n : 2 * n]
+
 
 @dataclass(frozen=True)
 class Optimizer:
@@ -30,7 +43,7 @@ class Optimizer:
     tau: float = 1e-3
 
     def __post_init__(self) -> None:
-        check_choice("optimizer", self.name, set(_NAMES.values()))
+        check_choice("optimizer", self.name, {*_NAMES.values(), "newton"})
         check_number("optimizer.eta", self.eta)
         check_number("optimizer.beta_1", self.beta_1, "[0, 1)")
         check_number("optimizer.beta_2", self.beta_2, "[0, 1)")
@@ -51,6 +64,18 @@ class Optimizer:
         source: Any = strategy
         return cls(_NAMES[base], source.eta, source.beta_1, source.beta_2, source.tau)
 
+    def check(self, layout: Layout) -> None:
+        """Newton's method and a model that carries a Hessian need each other."""
+        carried = [tensor.name for tensor in layout.flat[1:]] == _NEWTON_TENSORS
+        if self.name != "newton" and carried:
+            raise ConfigError("This task's clients send a Hessian. Set optimizer=newton.")
+        if self.name == "newton" and layout.tensors:
+            n = layout.tensors[0].size
+            if not carried or layout.sizes != [n, n, n * (n + 1) // 2]:
+                raise ConfigError(
+                    "optimizer=newton needs a task whose clients send a Hessian, such as logreg."
+                )
+
     def rate(self, round_: int) -> float:
         if self.name != "fedadam":
             return self.eta
@@ -64,6 +89,8 @@ class Optimizer:
         """The step and the new moments. They start as an empty list."""
         if self.name == "fedavg":
             return mean, []
+        if self.name == "newton":
+            return self._newton(mean), []
         first, second = moments or (np.zeros_like(mean), np.zeros_like(mean))
         first = self.beta_1 * first + (1 - self.beta_1) * mean
         square = mean * mean
@@ -74,3 +101,14 @@ class Optimizer:
         else:
             second = second + square
         return self.rate(round_) * first / (np.sqrt(second) + self.tau), [first, second]
+
+    def _newton(self, mean: Floats) -> Floats:
+        hessian, gradient = newton_system(mean)
+        if np.linalg.eigvalsh(hessian)[0] <= 0:
+            raise ConfigError(
+                "The summed Hessian is not positive definite, so Newton's step is undefined. Use "
+                "more rows, a greater penalty, or a scheme setting that keeps more bits."
+            )
+        step = np.zeros_like(mean)
+        step[: len(gradient)] = -self.eta * np.linalg.solve(hessian, gradient)
+        return step

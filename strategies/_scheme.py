@@ -222,6 +222,9 @@ class Scheme(ABC):
 def check_terms(scheme: Scheme, terms: Terms) -> None:
     if terms.sparsity and (reason := scheme.refuses_sparsity()):
         raise ConfigError(f"{scheme.name} cannot use sparsity: {reason}. Set sparsity=0.")
+    if terms.sparsity and terms.optimizer.name == "newton":
+        raise ConfigError("optimizer=newton needs the whole Hessian. Set sparsity=0.")
+    terms.optimizer.check(terms.layout)
     scheme.check(terms)
 
 

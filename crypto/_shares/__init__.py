@@ -9,11 +9,12 @@ itself and the dealer sees none of the exchanges: it knows the mask of every val
 """
 
 from ._driver import Outcome, run, split
-from ._mean import Adaptive, Mean
+from ._mean import SPAN, Adaptive, Mean
 from ._newton import Newton
 from ._protocol import Job, Server, combine, deal, is_last, result
 
 __all__ = [
+    "SPAN",
     "Adaptive",
     "Job",
     "Mean",

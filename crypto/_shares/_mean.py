@@ -14,7 +14,11 @@ from .._errors import ConfigError, InputError
 from ._arithmetic import Blinded, blind, blur, publish
 from ._bits import is_negative, lookup
 from ._curve import DEGREE, Piece, pieces
-from ._party import Party, Program, Words, bits_for, require, together, word
+from ._party import Party, Program, Words, bits_for, out_of_range, require, together, word
+
+SPAN = 30  # The counts may sum to as little as max_weight / 2**SPAN.
+_COUNT_BITS = 58  # max_weight, rounded up to a power of two, is encoded as 2**58.
+_COARSE_BITS = 20  # A second word holds the count less these bits, so that its sum cannot wrap.
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +26,8 @@ class Mean:
     """FedAvg on `length` values: step = rate * mean. The clients' sample counts stay hidden.
 
     `buffers` marks values that take the plain mean, with neither rate nor noise. Clients clip to
-    `limit`, and buffers to `buffer_limit`. `max_samples` bounds the sum of their counts.
+    `limit`, and buffers to `buffer_limit`. `max_weight` bounds the sum of their counts, which
+    need not be whole. The resolution is limit * max_weight / 2**60.
     """
 
     length: int
@@ -30,52 +35,60 @@ class Mean:
     buffers: np.ndarray | None = None
     limit: float = 8.0
     buffer_limit: float = 4096.0
-    max_samples: int = 2**24
+    max_weight: float = 2**24
 
     def __post_init__(self) -> None:
         require("length", self.length, 1, 2**32, whole=True)
         require("limit", self.limit, 1e-9, 1e12)
         require("buffer_limit", self.buffer_limit, 1e-9, 1e12)
-        require("max_samples", self.max_samples, 2, 2**30, whole=True)
+        require("max_weight", self.max_weight, 1e-30, 1e36)
         if (self._buffers.dtype, self._buffers.shape) != (bool, (self.length,)):
             raise ConfigError(f"buffers must be a flat array of {self.length} booleans.")
 
     @property
     def words(self) -> int:
-        return self.length + 1
+        return self.length + 2
 
     @cached_property
     def _buffers(self) -> np.ndarray:
         return np.zeros(self.length, bool) if self.buffers is None else np.array(self.buffers)
 
     @property
-    def _limits(self) -> np.ndarray:
+    def _limits(self) -> np.ndarray | float:
+        if self.buffers is None:
+            return float(self.limit)
         return np.where(self._buffers, float(self.buffer_limit), float(self.limit))
 
     @property
-    def _count_bits(self) -> int:
-        return bits_for(self.max_samples)
+    def _blur_bits(self) -> int:
+        """Means are multiples of 1 / count. Noise as wide as 1 hides that for any whole count."""
+        return min(max(bits_for(self.max_weight), 0), SPAN)
+
+    @property
+    def _blurs(self) -> np.ndarray | int:
+        return self._blur_bits
 
     @property
     def _unit(self) -> float:
         """What 1 in a weight's opened word stands for."""
         return math.ldexp(self.limit, -60)
 
-    def encode(self, update: np.ndarray, samples: int) -> tuple[np.ndarray, int]:
+    def encode(self, update: np.ndarray, samples: float) -> tuple[np.ndarray, int]:
         """A client's integers for `Masking.upload`, and how many values it clipped."""
         update, limits = np.asarray(update, np.float64), self._limits
         if update.shape != (self.length,):
             raise InputError(f"The update has shape {update.shape}, not ({self.length},).")
         if not np.isfinite(update).all():
             raise InputError("The update holds NaN or infinity.")
-        if not 0 <= samples <= self.max_samples or samples % 1:
-            raise InputError(
-                f"A sample count must be a whole number from 0 to max_samples, {self.max_samples}."
-            )
-        scaled = np.clip(update, -limits, limits) / limits
-        scaled *= math.ldexp(samples, 60 - self._count_bits)
-        clipped = int(np.count_nonzero(np.abs(update) > limits))
-        return np.append(np.rint(scaled).astype(np.int64), np.int64(samples)), clipped
+        if not 0 <= samples <= self.max_weight:
+            raise InputError(f"A sample count must be from 0 to max_weight, {self.max_weight:g}.")
+        count = round(math.ldexp(samples, _COUNT_BITS - bits_for(self.max_weight)))
+        scaled = np.clip(update, -limits, limits)
+        clipped = int(np.count_nonzero(scaled != update))
+        scaled *= math.ldexp(count, 60 - _COUNT_BITS) / limits
+        words = np.empty(self.words, np.int64)
+        words[:-2], words[-2:] = np.rint(scaled, scaled), (count, -(-count >> _COARSE_BITS))
+        return words, clipped
 
     def state_words(self, rounds: int) -> int:
         return 0
@@ -85,33 +98,35 @@ class Mean:
 
     def decode(self, opened: Words, rate: float) -> np.ndarray:
         units = np.where(self._buffers, math.ldexp(self.buffer_limit, -60), rate * self._unit)
-        return opened.view(np.int64) * units
+        # What the blur alone could have made is 0, so that frozen weights stay as they are.
+        signed = opened.view(np.int64)
+        return np.where(np.abs(signed) > 1 << self._blurs >> 1, signed * units, 0.0)
 
     def program(self, party: Party, total: Words, state: Words) -> Program[tuple[Words, Words]]:
         mean = yield from self._divide(party, total)
-        return blur(party, mean, self._count_bits), state
+        return blur(party, mean, self._blur_bits), state
 
     def _divide(self, party: Party, total: Words) -> Program[Words]:
-        (count,) = yield from blind(party, total[-1:])
-        reciprocal = yield from self._reciprocal(party, count)
-        sums, factor = yield from blind(party, total[:-1], reciprocal)
+        count, coarse = yield from blind(party, total[-2:-1], total[-1:])
+        reciprocal = yield from self._reciprocal(party, count, coarse)
+        sums, factor = yield from blind(party, total[:-2], reciprocal)
         # sums * factor needs 90 bits before its shift by 30, so each limb has its own factor.
         return sums.shifted(24) * factor.shifted(6) + sums.remainder(24) * factor.shifted(30)
 
-    def _reciprocal(self, party: Party, count: Blinded) -> Program[Words]:
-        """2**(count_bits + 30) / count."""
-        bits = self._count_bits
-        rows = [(0, 0), *((1 << bits - i, 1) for i in range(bits + 1)), (0, 0)]
-        power, valid = yield from lookup(count, range(bits + 2), rows)
-        (power,), valid = yield from together(blind(party, power), publish(party, valid))
-        if not party.dealer and valid[0] != 1:
-            raise ConfigError(
-                f"The clients' sample counts sum to 0, or to more than max_samples "
-                f"({self.max_samples}), where the sums could wrap. Raise max_samples."
-            )
+    def _reciprocal(self, party: Party, count: Blinded, coarse: Blinded) -> Program[Words]:
+        """2**(_COUNT_BITS + 30) / count."""
+        bits = _COUNT_BITS
+        rows = [(0, 0), *((1 << SPAN - i, 1) for i in range(SPAN + 1)), (0, 0)]
+        (power, fits), (unwrapped,) = yield from together(
+            lookup(count, range(bits - SPAN, bits + 2), rows),
+            lookup(coarse, [bits + 3 - _COARSE_BITS], [[1], [0]]),
+        )
+        (power,), valid = yield from together(blind(party, power), publish(party, fits + unwrapped))
+        if not party.dealer and valid[0] != 2:
+            raise out_of_range(self.max_weight, SPAN)
         # Goldschmidt's division: x = count * power / 2**(bits + 1) lies in (1/4, 1), and with
         # e = 1 - 1.5 x, y = 1 / 2x = 0.75 (1 + e) (1 + e**2) (1 + e**4) ...
-        error = party.public(word(1 << 60)) - count.exact() * power.exact() * word(3 << 58 - bits)
+        error = party.public(word(1 << 60)) - count.exact() * power.exact() * word(3)
         inverse = np.full_like(error, party.public(word(3 << 58)))
         for _ in range(6):
             e, y = [x.shifted(30) for x in (yield from blind(party, error, inverse))]
@@ -181,6 +196,10 @@ class Adaptive(Mean):
     def _unit(self) -> float:
         return math.ldexp(1, -self._ratio_bits)
 
+    @property
+    def _blurs(self) -> np.ndarray:
+        return np.where(self._buffers, self._blur_bits, _CURVE_BITS)
+
     def state_words(self, rounds: int) -> int:
         if self.rule == "adagrad" and rounds >= self.max_rounds:
             raise ConfigError(
@@ -192,7 +211,7 @@ class Adaptive(Mean):
     def program(self, party: Party, total: Words, state: Words) -> Program[tuple[Words, Words]]:
         weights, (m, v) = ~self._buffers, np.split(state, 2)
         step = yield from self._divide(party, total)
-        step[self._buffers] = blur(party, step[self._buffers], self._count_bits)
+        step[self._buffers] = blur(party, step[self._buffers], self._blur_bits)
         (mean,) = yield from blind(party, step[weights])
         m_bits = self._ratio_bits + self._pieces[-1].exponent
         m = m + mean.scaled(math.ldexp(1 - self._beta1, m_bits - 60))

@@ -135,3 +135,10 @@ def require(name: str, value: Any, least: float, most: float, *, whole: bool = F
     if not isinstance(value, Integral if whole else Real) or not least <= float(value) <= most:
         kind = "a whole number" if whole else "a number"
         raise ConfigError(f"{name} must be {kind} from {least:g} to {most:g}, not {value!r}.")
+
+
+def out_of_range(max_weight: float, span: int) -> ConfigError:
+    return ConfigError(
+        f"The clients' sample counts, or weights, must sum to between {max_weight / 2**span:g} "
+        f"and {max_weight:g}. Set scheme.max_weight somewhat above their sum."
+    )

@@ -177,8 +177,8 @@ def test_clipping_is_counted_and_bad_updates_are_refused():
 
 @pytest.mark.parametrize("counts", [[0], [1024, 1024], [1000] * 50])
 def test_no_samples_or_too_many_raise_before_anything_is_opened(counts):
-    job = Mean(3, max_samples=1024)
-    with pytest.raises(ConfigError, match="max_samples"):
+    job = Mean(3, max_weight=1024)
+    with pytest.raises(ConfigError, match="max_weight"):
         run(job, split(sum(job.encode(np.ones(3), count)[0] for count in counts), 3))
 
 
@@ -197,7 +197,7 @@ def test_adagrad_stops_where_its_sum_would_overflow():
         {"beta2": 1},
         {"limit": 0},
         {"limit": float("nan")},
-        {"max_samples": -1},
+        {"max_weight": -1},
         {"buffers": np.zeros(2, bool)},
     ],
 )
