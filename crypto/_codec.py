@@ -28,15 +28,20 @@ def _round(
     values: Floats, limit: float, scale: float, counter: int, key: int, out: NDArray[Any]
 ) -> int:
     word, clipped = np.uint32, 0
+    # A hash of the position stands in for a generator, whose state would serialise the loop. In a
+    # loop apart from the float64 arithmetic, twice as many words fit a vector.
+    position = word(counter * word(0x9E3779B1))
     for i in range(len(values)):
-        # A hash of the position stands in for a generator, whose state would serialise the loop.
-        noise = word(word(counter + word(i)) * word(0x9E3779B1))
-        noise = word(word(noise ^ (noise >> word(16)) ^ key) * word(0x7FEB352D))
-        noise = word(word(noise ^ (noise >> word(15))) * word(0x846CA68B))
+        noise = word(position ^ np.right_shift(position, word(16)) ^ key)
+        noise = np.multiply(noise, word(0x7FEB352D))
+        noise = np.multiply(word(noise ^ np.right_shift(noise, word(15))), word(0x846CA68B))
+        out[i] = np.right_shift(noise, word(8))
+        position = np.add(position, word(0x9E3779B1))
+    for i in range(len(values)):
         value = np.float64(values[i])
         kept = min(max(value, -limit), limit)
         clipped += kept != value
-        out[i] = np.floor(kept * scale + np.float64(np.int32(noise >> word(8))) * 2.0**-24)
+        out[i] = np.floor(kept * scale + np.float64(np.int32(out[i])) * 2.0**-24)
     return int(clipped)
 
 

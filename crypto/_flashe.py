@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algori
 from numba import njit
 from numpy.typing import NDArray
 
-from ._packing import PIECE, Pieces, Ring, readable, split
+from ._packing import PIECE, Pieces, Ring, split
 from ._sparse import Picks, Places
 
 KEY_BYTES = 32
@@ -64,13 +64,21 @@ class Census(NamedTuple):
 
 
 @njit(
-    [f"void({word}[::1], {readable(word)}, {readable(word)})" for word in ("uint32", "uint64")],
+    [f"void({word}[::1], {word}[::1], {word}[::1], int64)" for word in ("uint32", "uint64")],
     cache=True,
     nogil=True,
 )
-def _add_difference(words: NDArray[Any], plus: NDArray[Any], minus: NDArray[Any]) -> None:
-    for i in range(len(words)):
-        words[i] += np.subtract(plus[i], minus[i])
+def _add_two(words: NDArray[Any], first: NDArray[Any], second: NDArray[Any], signs: int) -> None:
+    """`signs` is the sum of the two masks' signs. If they differ, the first is the positive one."""
+    if signs > 0:
+        for i in range(len(words)):
+            words[i] += np.add(first[i], second[i])
+    elif signs < 0:
+        for i in range(len(words)):
+            words[i] -= np.add(first[i], second[i])
+    else:
+        for i in range(len(words)):
+            words[i] += np.subtract(first[i], second[i])
 
 
 class Pad:
@@ -133,9 +141,8 @@ class Masks:
         self, pieces: Pieces, masks: Sequence[tuple[int, int]], direction: int, word: np.dtype[Any]
     ) -> Iterator[NDArray[Any]]:
         """Add (1) or remove (-1) these masks, each with its sign, in place."""
-        plus = [self.stream(index) for index, sign in masks if sign == direction]
-        minus = [self.stream(index) for index, sign in masks if sign != direction]
-        pairs = min(len(plus), len(minus))
+        ordered = sorted(((sign * direction, index) for index, sign in masks), reverse=True)
+        signs, streams = [sign for sign, _ in ordered], [self.stream(i) for _, i in ordered]
         first, second = np.empty((2, PIECE + _BLOCK), word)
 
         def draw(stream: CipherContext, buffer: NDArray[Any], count: int) -> NDArray[Any]:
@@ -144,12 +151,12 @@ class Masks:
 
         for words in pieces:
             count = len(words)
-            for added, taken in zip(plus, minus, strict=False):
-                _add_difference(words, draw(added, first, count), draw(taken, second, count))
-            for stream in plus[pairs:]:
-                words += draw(stream, first, count)
-            for stream in minus[pairs:]:
-                words -= draw(stream, first, count)
+            for i in range(1, len(streams), 2):
+                pair = draw(streams[i - 1], first, count), draw(streams[i], second, count)
+                _add_two(words, *pair, signs[i - 1] + signs[i])
+            if len(streams) % 2:
+                combine = np.add if signs[-1] > 0 else np.subtract
+                combine(words, draw(streams[-1], first, count), out=words)
             yield words
 
     def encrypt(self, values: Pieces, slot: int, ring: Ring, pad: Pad | None = None) -> bytes:

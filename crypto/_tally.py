@@ -17,8 +17,6 @@ _UNIT = 1 << 160
 # An offset of LIMIT makes every number positive, and MOST_CLIENTS such numbers fit in _BYTES.
 LIMIT = 1 << 138
 MOST_CLIENTS = 1 << 20
-# A number of at least this size keeps more digits than a float64 has.
-PRECISE = 2.0**-100
 
 
 def size(count: int) -> int:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..crypto import _tally
 from ..crypto._accumulator import Accumulator
 from ..crypto._codec import MARGIN, Encoding, Floats, Lattice
-from ..crypto._errors import ConfigError, InputError, MessageError
+from ..crypto._errors import ConfigError, MessageError
 from ..crypto._packing import Pieces, Ring, RingSum
 from ..crypto._sparse import Picks, ScatteredRingSum, ScatteredSum
 from ._ranges import TOTALS, Ranges, SecretRanges, tally_masks
@@ -217,8 +217,6 @@ class CipherClient(Client):
         )
 
     def _totals(self, update: Update, request: Packet, clipped: int = 0) -> Packet:
-        if update.weight < _tally.PRECISE:
-            raise InputError(f"the weight is below {_tally.PRECISE:.0e}: scale all weights up")
         weight = Fraction(update.weight)
         numbers = [weight, Fraction(clipped), *(weight * extra for extra in update.extras)]
         return {"totals": _tally.encrypt(numbers, self._masks, self.seat.party)}

@@ -17,6 +17,7 @@ from ..crypto._sealing import derive
 from ..crypto._sparse import Picks, Places
 from ._ciphered import CipherAggregator, CipherClient, QuantizedScheme, read_totals
 from ._scheme import Aggregator, Client, Round, Seat, Step, Update
+from ._settings import check_flag
 from ._sparse import Feedback, check_sparsity, compacted, exposure, hold_back, normalise
 from ._terms import Terms, Turn
 from ._wire import Packet, take, to_bitmap
@@ -32,6 +33,8 @@ SPARSE_LEAKS = (
 
 
 class _Client(CipherClient):
+    _scheme: "SparseScheme"
+
     def steps(self) -> Sequence[Step]:
         return [self._survey, self._upload, *self._feedback().last_steps()]
 
@@ -108,6 +111,8 @@ class _Client(CipherClient):
         mean = self._lattice(spans, job, self.terms).decode(
             split(sums[order]), weight, layout.dtype
         )
+        if not self._scheme.normalise:
+            return mean
         return normalise(mean, picks.counts[order], len(slots))
 
 
@@ -150,6 +155,12 @@ class _Aggregator(CipherAggregator):
 @dataclass(frozen=True)
 class SparseScheme(QuantizedScheme):
     """With a cipher that honours `Job.picks` and offers `Cipher.scattered`."""
+
+    normalise: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_flag("scheme.normalise", self.normalise)
 
     def refuses_sparsity(self) -> str | None:
         return None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...crypto._codec import Encoding, Lattice, magnitudes
-from ...crypto._flashe import Masks
+from ...crypto._flashe import Masks, Pad
 from ...crypto._packing import PIECE, Ring, RingSum
 from ...crypto._sealing import new_key
 from . import Report, interleave
@@ -26,9 +26,9 @@ def _cases(count: int) -> dict[str, Callable[[], object]]:
             for start in range(0, count, PIECE):
                 stream.update_into(zeros[: 4 * min(PIECE, count - start)], buffer)
 
-    def encrypt(slot: int = 0) -> bytes:
+    def encrypt(slot: int = 0, pad: Pad | None = None) -> bytes:
         encoding = Encoding(values, 1.0, magnitudes(values, sizes), lattice, [slot], ring.signed)
-        return masks.encrypt(encoding, slot, ring)
+        return masks.encrypt(encoding, slot, ring, pad)
 
     total = RingSum(ring)
     for slot in range(_CLIENTS):
@@ -40,17 +40,28 @@ def _cases(count: int) -> dict[str, Callable[[], object]]:
 
     if np.abs(decrypt() - values).max() > lattice.steps[0]:
         raise RuntimeError("The benchmark's round trip gave a wrong mean.")
-    return {"openssl": openssl, "encrypt": encrypt, "decrypt": decrypt}
+    pads: list[Pad] = []
+    # Decryption comes between making a pad and using it, so the pad has left the cache.
+    return {
+        "openssl": openssl,
+        "encrypt": encrypt,
+        "offline": lambda: pads.append(Pad(masks, 0, ring)),
+        "decrypt": decrypt,
+        "online": lambda: encrypt(0, pads.pop()),
+    }
 
 
 def run(quick: bool = False) -> list[Report]:
-    rows = []
+    rows, ahead = [], []
     for count in [120_000] if quick else [1_200_000, 4_000_000, 12_000_000]:
         seconds = interleave(_cases(count), 3 if quick else 31)
+        each = {case: f"{seconds[case] / count * 1e9:.2f}" for case in seconds}
+        gain = seconds["encrypt"] / seconds["online"]
+        ahead.append([f"{count:,}", each["offline"], each["online"], f"{gain:.2f}"])
         rows.append(
             [
                 f"{count:,}",
-                *(f"{seconds[case] / count * 1e9:.2f}" for case in seconds),
+                *(each[case] for case in ("openssl", "encrypt", "decrypt")),
                 *(f"{seconds[case] / seconds['openssl']:.2f}" for case in ("encrypt", "decrypt")),
             ]
         )
@@ -65,5 +76,11 @@ def run(quick: bool = False) -> list[Report]:
                 "encrypt: find the range, clip, round, add two masks, pack.",
                 "decrypt: unpack, remove two masks, scale to float32.",
             ],
-        )
+        ),
+        Report(
+            "The same encryption with masks made ahead",
+            ["values", "offline ns", "online ns", "encrypt / online"],
+            ahead,
+            ["offline: make two masks and keep their difference.", "online: all the rest."],
+        ),
     ]

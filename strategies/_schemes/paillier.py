@@ -67,7 +67,9 @@ class Paillier(PaillierScheme, SparseScheme):
     def cipher(self, terms: Terms) -> Cipher:
         return _Cipher(self.batched, self.workers)
 
-    def block(self, terms: Terms) -> Block:
+    def block(self, terms: Terms) -> Block | None:
+        if terms.sparsity:
+            return None  # A sample cannot tell how far the clients' index sets overlap.
         layout = packed.Layout(1, self.width(terms.clients), packed=self.batched)
         return Block(layout.slots(self.key_bits), 5e-4)
 

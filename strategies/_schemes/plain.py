@@ -22,6 +22,7 @@ from .._scheme import (
     ThreatModel,
     Update,
 )
+from .._settings import check_flag
 from .._sparse import Feedback, check_sparsity, compacted, exposure, hold_back, normalise
 from .._terms import Terms, Turn
 from .._wire import Packet, take_floats
@@ -59,6 +60,9 @@ class _SparseClient(_Client):
 
 
 class _Aggregator(Aggregator):
+    def __init__(self, normalise: bool) -> None:
+        self._normalise = normalise
+
     def collect(self, round_: Round) -> Mean:
         terms, layout = round_.terms, round_.terms.layout
         sparse = terms.sparsity and layout.count
@@ -83,7 +87,9 @@ class _Aggregator(Aggregator):
         mean, notes = total / float(weight), {}
         if sparse:
             opened = hold_back(round_, _sparse.Picks(sets, layout.count))
-            mean = normalise(mean * (opened.counts > 0), opened.counts, len(sets))
+            mean[opened.counts == 0] = 0
+            if self._normalise:
+                mean = normalise(mean, opened.counts, len(sets))
             notes = exposure(opened, terms, round_.turn)
         return Mean(mean.astype(layout.dtype), [x / weight for x in extras], notes)
 
@@ -91,6 +97,10 @@ class _Aggregator(Aggregator):
 @dataclass(frozen=True)
 class Plain(Scheme):
     name: ClassVar[str] = "plain"
+    normalise: bool = True
+
+    def __post_init__(self) -> None:
+        check_flag("scheme.normalise", self.normalise)
 
     def threat_model(self) -> ThreatModel:
         return ThreatModel(
@@ -118,7 +128,7 @@ class Plain(Scheme):
         return _SparseClient(seat, turn) if sparse else _Client(seat, turn)
 
     def aggregator(self, terms: Terms, public: bytes) -> Aggregator:
-        return _Aggregator()
+        return _Aggregator(self.normalise)
 
 
 SCHEME = Plain
