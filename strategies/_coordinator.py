@@ -194,6 +194,12 @@ class Coordinator:
 
     def finish(self) -> None:
         """Give every client the final model, and have all nodes forget their keys."""
+
+        def absorb(node: int, reply: Packet) -> None:
+            self.custody.hear(node, reply)
+            if reply.get("unsaved"):
+                raise MessageError("its on_model failed; the node's own log has the details")
+
         with stage("setup"):
             self._admit(self._link.round + 1)
         with stage("aggregate"):
@@ -203,7 +209,7 @@ class Coordinator:
             done = self._link.exchange(
                 [node for node in present if node in ready] + helpers,
                 lambda n: {"do": "finish", "news": self.custody.news(n) if n in ready else {}},
-                self.custody.hear,
+                absorb,
             )
         if missed := [node for node in self._clients() if node not in done]:
             log.warning("Nodes %s did not confirm that they have the final model.", missed)

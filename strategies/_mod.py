@@ -127,13 +127,23 @@ class SecureMod:
                 member.leave()
                 (self._pantries or {}).pop(context.node_id, None)
                 if self._on_model and role == "client":
-                    with stage(None):
-                        _guard(self._on_model, member.current().record(), context)
+                    reply = _hand_over(self._on_model, member.current(), context)
             case "sync":
                 pass
             case _:
                 raise MessageError("foreign message: it asks for nothing that this node does")
         return reply | member.status()
+
+
+def _hand_over(on_model: Callable[..., object], model: Model, context: Context) -> Packet:
+    """A failure is no error reply, since this reply also carries the last round's metrics."""
+    try:
+        with stage(None):
+            on_model(model.record(), context)
+    except Exception:
+        _log.exception("on_model failed.")
+        return {"unsaved": True}
+    return {}
 
 
 def _guard(function: Callable[..., Any], *arguments: object) -> Any:

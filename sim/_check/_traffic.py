@@ -1,4 +1,4 @@
-"""Judges what the server saw. These are statistical tests: they find mistakes, and prove nothing."""
+"""Judges what the server saw. These tests find mistakes, and prove nothing."""
 
 import zlib
 from collections.abc import Iterable, Iterator, Sequence

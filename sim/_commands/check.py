@@ -6,7 +6,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from ...crypto._errors import ConfigError
 from .._check import check_scheme
-from .._config import explained
+from .._config import choices, compose, explained
+from .._sources import importable_here
 from .._table import show
 
 _USAGE = "check takes scheme=NAME, and that scheme's settings as scheme.KEY=VALUE"
@@ -25,7 +26,10 @@ def main(arguments: Sequence[str]) -> int:
         settings[key] = override.value()
     if not {"scheme", "scheme._target_"} & set(settings):
         raise ConfigError(f"{_USAGE}.")
-    report = check_scheme(settings.pop("scheme", ""), **settings)
+    importable_here()
+    scheme = str(settings.pop("scheme", ""))
+    spec = compose([f"scheme={scheme}"], {})["scheme"] if scheme in choices("scheme") else scheme
+    report = check_scheme(spec, **settings)
     title = f"{report.scheme} {'passes' if report else 'fails'} the check"
     show(title, ["rule", "verdict", ""], report.rows(), report.notes, prose=[0, 2], left=[1])
     return 0 if report else 1

@@ -1,0 +1,48 @@
+"""What the author of a scheme needs. `docs/own-scheme.md` is the guide.
+
+Subclass `Scheme`, `Client` and `Aggregator` for a protocol of your own. For a new cipher under a
+key that the clients share, `QuantizedScheme` and `Cipher` are enough.
+"""
+
+from ..crypto._errors import ConfigError, InputError, MessageError
+from ._ciphered import Cipher, Job, QuantizedScheme, shared_key_threats
+from ._scheme import (
+    Aggregator,
+    Block,
+    Client,
+    ErrorBound,
+    Keys,
+    Mean,
+    Round,
+    Scheme,
+    Seat,
+    ThreatModel,
+    Update,
+)
+from ._terms import Terms, Turn
+from ._wire import Packet, take
+
+__all__ = [
+    "Aggregator",
+    "Block",
+    "Cipher",
+    "Client",
+    "ConfigError",
+    "ErrorBound",
+    "InputError",
+    "Job",
+    "Keys",
+    "Mean",
+    "MessageError",
+    "Packet",
+    "QuantizedScheme",
+    "Round",
+    "Scheme",
+    "Seat",
+    "Terms",
+    "ThreatModel",
+    "Turn",
+    "Update",
+    "shared_key_threats",
+    "take",
+]

@@ -1,0 +1,100 @@
+"""A small federation over real messages, for tests of the protocol."""
+
+from collections import defaultdict
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp.strategy import FedAvg
+
+from blindsum.sim._check._tap import Tap, overheard
+from blindsum.strategies import SecureAggregation, _registry, secure_mod
+from blindsum.strategies._wire import RECORD, unwrap
+
+SIZE = 40
+
+
+def update(client, round_):
+    return np.random.default_rng([client, round_]).uniform(-0.1, 0.1, SIZE).astype(np.float32)
+
+
+def weight(client):
+    return 10 + 7 * client
+
+
+def clear_mean(clients, round_):
+    updates = [update(client, round_) for client in clients]
+    return np.average(updates, axis=0, weights=[weight(client) for client in clients])
+
+
+class Federation:
+    """`policy` is for `secure_mod.configure`. With `secure=False` the nodes have no mod."""
+
+    def __init__(self, clients=5, scheme="flashe", secure=True, **policy):
+        self.scheme, self.update = scheme, update
+        self.final, self.configs, self.log, self.tape = {}, [], [], []
+        self.seen = defaultdict(dict)  # By round and client: the model that it trained on.
+        self.loses = lambda party, round_, request: False
+        self.route = lambda exchange: [exchange.reply]
+        policy = {"accept": scheme, "on_model": self._keep} | policy
+        app = ClientApp(mods=[secure_mod.configure(**policy)] if secure else [])
+        app.train()(self._train)
+        app.evaluate()(self._evaluate)
+        self.grid = Tap(app, clients, _registry.build(scheme).helpers())
+        self.grid.loses, self.grid.route = self._loses, self._route
+
+    def _loses(self, party, message):
+        if RECORD not in message.content:
+            return False
+        return self.loses(party, int(message.metadata.group_id), unwrap(message.content))
+
+    def _route(self, exchange):
+        self.tape.append(exchange)
+        return self.route(exchange)
+
+    def _keep(self, arrays, context):
+        self.final[context.node_config["partition-id"]] = arrays["w"].numpy()
+
+    def _train(self, message, context):
+        client, config = context.node_config["partition-id"], message.content["config"]
+        round_, model = config["server-round"], message.content["arrays"]["w"].numpy()
+        self.configs.append(dict(config))
+        self.seen[round_][client] = model
+        arrays = ArrayRecord({"w": Array(model + self.update(client, round_))})
+        metrics = MetricRecord({"loss": client + 0.5, "num-examples": weight(client)})
+        return Message(RecordDict({"arrays": arrays, "metrics": metrics}), reply_to=message)
+
+    def _evaluate(self, message, context):
+        client = context.node_config["partition-id"]
+        norm = float(np.abs(message.content["arrays"]["w"].numpy()).sum())
+        scores = {"norm": norm, "classes": [client, 1], "num-examples": weight(client) ** 2}
+        return Message(RecordDict({"metrics": MetricRecord(scores)}), reply_to=message)
+
+    def start(self, strategy, rounds, **arguments):
+        initial = ArrayRecord({"w": Array(np.zeros(SIZE, np.float32))})
+        with self.grid, overheard(lambda record: self.log.append(record.getMessage())):
+            return strategy.start(self.grid, initial, rounds, **{"timeout": 0.01} | arguments)
+
+    def run(self, rounds, strategy=None, **settings):
+        strategy = strategy or FedAvg(fraction_evaluate=0.0)
+        return self.start(SecureAggregation(strategy, self.scheme, seed=0, **settings), rounds)
+
+    def asked(self, action):
+        return [exchange for exchange in self.tape if exchange.asked["do"] == action]
+
+    def said(self, text):
+        return [line for line in self.log if text in line]
+
+    def model(self):
+        """The final model, of which every client must have the same bits."""
+        assert len({model.tobytes() for model in self.final.values()}) == 1
+        return next(iter(self.final.values()))
+
+    def expected(self):
+        """The model that clear sums of the accepted uploads give."""
+        uploads = defaultdict(list)
+        for exchange in self.asked("step"):
+            round_, kind, _ = exchange.asked["turn"]
+            if exchange.asked["upload"] and kind == "train" and exchange.answer:
+                uploads[round_].append(exchange.party)
+        return sum(clear_mean(who, round_) for round_, who in uploads.items() if len(who) >= 3)
