@@ -116,7 +116,7 @@ class Plan:
         problems = Problems()
         _check_scheme(self.scheme, terms, problems)
         with problems.noting():
-            check_memory(terms, self.sampled)
+            check_memory(terms)
         problems.settle()
 
     def _build(self, total: Total) -> Task:

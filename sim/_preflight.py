@@ -9,7 +9,8 @@ from ..crypto._errors import ConfigError, InputError
 from ..strategies._terms import Terms
 from ..tasks._task import DataError
 
-_COPIES = 8  # Of the model: the least that any scheme's round was seen to hold at once.
+# Copies of the model in a round. Even `plain` holds more, so no run that would fit is refused.
+_COPIES = 12
 
 
 class ProblemsError(ConfigError, DataError):
@@ -51,15 +52,10 @@ def machine_memory() -> int:
     return min(limits)
 
 
-def least_memory(terms: Terms, sampled: int) -> int:
-    """A lower bound, so that no run that would fit is refused."""
-    return terms.layout.count * terms.layout.dtype.itemsize * _COPIES
-
-
-def check_memory(terms: Terms, sampled: int) -> None:
-    if (needed := least_memory(terms, sampled)) > (there := machine_memory()):
+def check_memory(terms: Terms) -> None:
+    needed = terms.layout.count * terms.layout.dtype.itemsize * _COPIES
+    if needed > (there := machine_memory()):
         raise ConfigError(
-            f"Simulating {sampled} clients a round with {terms.layout.count:,} values each needs "
-            f"at least {needed / 1e9:.3g} GB of memory, and there are {there / 1e9:.3g}. Freeze "
-            "part of the model, or lower clients or participation."
+            f"A round on {terms.layout.count:,} values needs at least {needed / 1e9:.3g} GB of "
+            f"memory, and there are {there / 1e9:.3g}. Freeze part of the model, or shrink it."
         )
