@@ -52,6 +52,7 @@ __device__ __noinline__ void multiply(const u32* __restrict__ n, u32* x, const u
 }
 
 __device__ __forceinline__ void copy(u32* target, u64 target_step, const u32* source, u64 step) {
+#pragma unroll 4
     for (int i = 0; i < WIDTH; i++) target[i * target_step] = source[i * step];
 }
 

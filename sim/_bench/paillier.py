@@ -19,7 +19,7 @@ from ...crypto._engine import thread_count
 from ...crypto.paillier import PrivateKey, generate_keypair
 from . import Report, interleave
 
-_BITS, _TERMS = 2048, 1024
+_BITS, _TERMS, _FEATURES, _BINS = 2048, 1024, 8, 32
 _OURS = "blindsum"
 Vector = NDArray[np.int64]
 Case = Callable[[], object]
@@ -36,6 +36,7 @@ class _Library:
     add: Callable[[Any, Any], Any]
     times: Callable[[Any, Any], Any]
     dot: Callable[[Any, Any], Any]
+    histogram: Callable[[Any, Vector], Any]  # Of a row of bins for each value.
     # Long vectors repeat a short one, since textbook encryption would take most of the run.
     repeat: Callable[[Any, int], Any]
 
@@ -49,8 +50,15 @@ def _blindsum(private: PrivateKey, workers: int) -> _Library:
         add=operator.add,
         times=operator.mul,
         dot=operator.matmul,
+        histogram=lambda x, bins: x.histogram(bins, _BINS),
         repeat=lambda x, times: x[np.tile(np.arange(len(x)), times)],
     )
+
+
+def _add_at(values: NDArray[Any], bins: Vector) -> NDArray[Any]:
+    sums = np.full((bins.shape[1], _BINS), values[0] * 0)
+    np.add.at(sums, (np.arange(bins.shape[1]), bins), values[:, None])
+    return sums
 
 
 def _phe() -> _Library:
@@ -63,6 +71,7 @@ def _phe() -> _Library:
         add=operator.add,
         times=operator.mul,
         dot=operator.matmul,
+        histogram=_add_at,
         repeat=np.tile,
     )
 
@@ -78,12 +87,22 @@ def _heu() -> _Library:
         add=kit.evaluator().add,
         times=kit.evaluator().mul,
         dot=kit.evaluator().matmul,
+        histogram=lambda x, bins: kit.evaluator().feature_wise_bucket_sum(
+            x, np.ones((1, len(bins)), np.int8), bins.astype(np.int8), _BINS, False
+        ),
         repeat=lambda x, times: x[list(range(x.size)) * times],
     )
 
 
 def _fate() -> _Library:
-    private, public, coder = importlib.import_module("fate_utils").paillier.keygen(_BITS)
+    fate = importlib.import_module("fate_utils").paillier
+    private, public, coder = fate.keygen(_BITS)
+
+    def histogram(x: Any, bins: Vector) -> Any:
+        sums = fate.CiphertextVector.zeros(_FEATURES * _BINS)
+        sums.iupdate(x, (bins + _BINS * np.arange(_FEATURES)).tolist(), 1, public)
+        return sums
+
     return _Library(
         encode=coder.encode_i64_vec,
         encrypt=lambda x: public.encrypt_encoded(x, True),
@@ -92,6 +111,7 @@ def _fate() -> _Library:
         add=lambda x, y: x.add(public, y),
         times=lambda x, y: x.mul(public, y),
         dot=lambda x, y: x.matmul(public, y, [1, len(x)], [len(x), 1]),
+        histogram=histogram,
         repeat=lambda x, times: x.slice_indexes(list(range(len(x))) * times),
     )
 
@@ -103,17 +123,20 @@ def _cases(name: str, library: _Library, count: int) -> dict[str, tuple[int, Cas
     plain, weights, few = library.encode(x), library.encode(w), library.encode(w[:count])
     hidden = library.encrypt(plain)
     long, tiled = library.repeat(hidden, _TERMS // count), np.tile(x, _TERMS // count)
+    bins = rng.integers(0, _BINS, (_TERMS, _FEATURES))
     cases = {
         "encrypt": (count, lambda: library.encrypt(plain)),
         "decrypt": (count, lambda: library.decrypt(hidden)),
         "add": (_TERMS, lambda: library.add(long, long)),
         "times 32 bits": (count, lambda: library.times(hidden, few)),
         f"@, {_TERMS:,} terms of 32 bits": (_TERMS, lambda: library.dot(long, weights)),
+        f"histogram, {_BINS} bins": (bins.size, lambda: library.histogram(long, bins)),
     }
     for result, expected in [
         (library.add(hidden, hidden), x + x),
         (library.times(hidden, few), x * w[:count]),
         (library.dot(long, weights), tiled @ w),
+        (library.histogram(long, bins), _add_at(tiled, bins)),
     ]:
         if not np.array_equal(
             np.ravel(library.decode(library.decrypt(result))), np.ravel(expected)
@@ -122,12 +145,12 @@ def _cases(name: str, library: _Library, count: int) -> dict[str, tuple[int, Cas
     return cases
 
 
-def _rates(cases: dict[str, tuple[int, Case]], repeats: int) -> dict[str, float]:
+def rates_of(cases: dict[str, tuple[int, Case]], repeats: int) -> dict[str, float]:
     seconds = interleave({name: call for name, (_, call) in cases.items()}, repeats)
     return {name: count / seconds[name] for name, (count, _) in cases.items()}
 
 
-def _beside_peers(private: PrivateKey, count: int, repeats: int) -> Report:
+def beside_peers(private: PrivateKey, count: int, repeats: int) -> Report:
     cases = {_OURS: _cases(_OURS, _blindsum(private, 1), count)}
     notes = ["In brackets: blindsum's rate over the peer's. Tables are built before the timing."]
     # sf-heu reads its number of threads once, at its first parallel call.
@@ -139,9 +162,9 @@ def _beside_peers(private: PrivateKey, count: int, repeats: int) -> Report:
                 notes.append(f"{name} is not installed, or cannot be imported.")
     rows = []
     for operation in cases[_OURS]:
-        rates = _rates({name: cases[name][operation] for name in cases}, repeats)
+        rates = rates_of({name: cases[name][operation] for name in cases}, repeats)
         ours = rates.pop(_OURS)
-        rows.append([operation, f"{ours:,.0f}", *(_cell(r, ours / r) for r in rates.values())])
+        rows.append([operation, f"{ours:,.0f}", *(cell(r, ours / r) for r in rates.values())])
     notes.append("blindsum and sf-heu draw noise from a table; phe and fate-utils by the textbook.")
     return Report("Paillier, 2048 bits, one core: values a second", ["", *cases], rows, notes)
 
@@ -155,8 +178,8 @@ def _kinds_of_noise(private: PrivateKey, count: int, repeats: int) -> Report:
             packed.encrypt, private, packed.Layout(count, 64, packed=False)
         ),
     }
-    rates = _rates({k: (count, functools.partial(call, x)) for k, call in calls.items()}, repeats)
-    rows = [[k, _cell(rate, rate / rates["public key, textbook"])] for k, rate in rates.items()]
+    rates = rates_of({k: (count, functools.partial(call, x)) for k, call in calls.items()}, repeats)
+    rows = [[k, cell(rate, rate / rates["public key, textbook"])] for k, rate in rates.items()]
     return Report("Encryption by kind of noise, one core", ["", "ciphertexts a second"], rows)
 
 
@@ -188,18 +211,16 @@ def _two_cores(private: PrivateKey, count: int, repeats: int) -> Report:
 
     one, two, rows = cases(1), cases(2), []
     for operation in one:
-        slow, fast = _rates({"1": one[operation], "2": two[operation]}, repeats).values()
-        rows.append([operation, f"{slow:,.0f}", _cell(fast, fast / slow)])
+        slow, fast = rates_of({"1": one[operation], "2": two[operation]}, repeats).values()
+        rows.append([operation, f"{slow:,.0f}", cell(fast, fast / slow)])
     return Report(title, columns, rows, ["A control well under 2x means that a core was busy."])
 
 
-def _cell(rate: float, ratio: float) -> str:
+def cell(rate: float, ratio: float) -> str:
     return f"{rate:,.0f} ({ratio:.2f}x)"
 
 
 def run(quick: bool = False) -> list[Report]:
     private = generate_keypair(_BITS)[1]
     count, repeats = (16, 1) if quick else (64, 5)
-    return [
-        table(private, count, repeats) for table in (_beside_peers, _kinds_of_noise, _two_cores)
-    ]
+    return [table(private, count, repeats) for table in (beside_peers, _kinds_of_noise, _two_cores)]

@@ -1,14 +1,11 @@
-import ctypes
 import re
 import runpy
-import shutil
-import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from host_cuda import compile_log, host_cupy
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -23,34 +20,7 @@ HERE = Path(__file__).parent
 @pytest.fixture(scope="module")
 def cupy(tmp_path_factory):
     """A stand-in for CuPy that runs the real kernels on the host."""
-    compiler = shutil.which("c++")
-    if not compiler:
-        pytest.skip("there is no C++ compiler")
-    path = tmp_path_factory.mktemp("kernels") / "kernels.so"
-    flags = ["-std=c++17", "-O2", "-shared", "-fPIC", f"-I{SOURCE.parent}"]
-    subprocess.run([compiler, *flags, HERE / "falkor_host.cpp", "-o", path], check=True)
-    library = ctypes.CDLL(str(path))
-
-    def get_function(name):
-        def launch(grid, block, arguments):
-            words = [a.ctypes.data if isinstance(a, np.ndarray) else int(a) for a in arguments]
-            packed = (ctypes.c_uint64 * len(words))(*words)
-            library.launch(name.encode(), *(*grid, 1)[:2], *block, packed)
-
-        return launch
-
-    device = SimpleNamespace(id=0, attributes={"MultiProcessorCount": 2})
-    runtime = SimpleNamespace(
-        getDeviceCount=lambda: 1, getDeviceProperties=lambda _: {"name": b"host"}
-    )
-    return SimpleNamespace(
-        __version__="0",
-        RawModule=lambda code: SimpleNamespace(get_function=get_function),
-        asarray=np.array,
-        asnumpy=np.array,
-        zeros=np.zeros,
-        cuda=SimpleNamespace(Device=lambda: device, runtime=runtime),
-    )
+    return host_cupy(tmp_path_factory.mktemp("kernels"))
 
 
 @pytest.fixture(scope="module")
@@ -69,17 +39,7 @@ def installed(cupy, monkeypatch):
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 def test_nvrtc_compiles_the_kernels_with_32_kib_of_tables_and_no_spills(architecture):
-    nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC's bindings are absent")
-    try:
-        _, program = nvrtc.nvrtcCreateProgram(SOURCE.read_bytes(), b"_falkor.cu", 0, [], [])
-    except RuntimeError:
-        pytest.skip("the NVRTC library is absent")
-    options = [f"--gpu-architecture={architecture}".encode(), b"--ptxas-options=-v"]
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
-    nvrtc.nvrtcGetProgramLog(program, log)
-    nvrtc.nvrtcDestroyProgram(program)
-    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log
+    log = compile_log(SOURCE, architecture)
     assert log.count(b"32768 bytes smem") == 2
     assert set(re.findall(rb"(\d+) bytes (?:spill|stack)", log)) == {b"0"}
     # A block has 65,536 registers at most.
@@ -130,7 +90,9 @@ def test_the_cpu_takes_over_when_the_gpu_runs_out_of_memory(installed, cupy, mon
 
 def test_gpu_check_passes_right_kernels_and_says_when_it_cannot_run(installed, monkeypatch, capsys):
     main = runpy.run_path(str(HERE.parents[1] / "scripts" / "gpu-check"))["main"]
-    monkeypatch.setattr(sys, "argv", ["gpu-check", "--clients", "9", "--words", "100"])
+    monkeypatch.setattr(
+        sys, "argv", ["gpu-check", "--clients", "9", "--words", "100", "--only", "falkor"]
+    )
     assert main() == 0
     assert capsys.readouterr().out.count(": ok") == 11
     monkeypatch.setitem(sys.modules, "cupy", None)
