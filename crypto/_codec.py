@@ -143,7 +143,8 @@ class Encoding:
     def __iter__(self) -> Iterator[NDArray[Any]]:
         counter, key = map(int, np.random.SeedSequence(self.seed).generate_state(2))
         steps = self.lattice.steps
-        scales = np.divide(self.weight, steps, out=np.zeros_like(steps), where=steps > 0)
+        scales = np.divide(self.weight, steps, out=np.zeros_like(steps), where=steps > 0).tolist()
+        limits = self.limits.tolist()
         self.clipped = 0
         for index, runs in enumerate(self.lattice.runs()):
             values = self.values[index * PIECE : (index + 1) * PIECE]
@@ -151,6 +152,6 @@ class Encoding:
             for tensor, offset, place in runs:
                 start = (counter + offset) % 2**32
                 self.clipped += _round(
-                    values[place], self.limits[tensor], scales[tensor], start, key, out[place]
+                    values[place], limits[tensor], scales[tensor], start, key, out[place]
                 )
             yield out

@@ -144,19 +144,17 @@ class Masks:
         ordered = sorted(((sign * direction, index) for index, sign in masks), reverse=True)
         signs, streams = [sign for sign, _ in ordered], [self.stream(i) for _, i in ordered]
         first, second = np.empty((2, PIECE + _BLOCK), word)
-
-        def draw(stream: CipherContext, buffer: NDArray[Any], count: int) -> NDArray[Any]:
-            stream.update_into(_ZEROS[: count * word.itemsize], buffer.data.cast("B"))
-            return buffer[:count]
-
+        first_bytes, second_bytes = first.data.cast("B"), second.data.cast("B")
         for words in pieces:
-            count = len(words)
+            zeros = _ZEROS[: words.nbytes]
             for i in range(1, len(streams), 2):
-                pair = draw(streams[i - 1], first, count), draw(streams[i], second, count)
-                _add_two(words, *pair, signs[i - 1] + signs[i])
+                streams[i - 1].update_into(zeros, first_bytes)
+                streams[i].update_into(zeros, second_bytes)
+                _add_two(words, first, second, signs[i - 1] + signs[i])
             if len(streams) % 2:
+                streams[-1].update_into(zeros, first_bytes)
                 combine = np.add if signs[-1] > 0 else np.subtract
-                combine(words, draw(streams[-1], first, count), out=words)
+                combine(words, first[: len(words)], out=words)
             yield words
 
     def encrypt(self, values: Pieces, slot: int, ring: Ring, pad: Pad | None = None) -> bytes:

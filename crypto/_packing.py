@@ -7,6 +7,7 @@ on its own, with the same shifts as its neighbours, which lets the processor do 
 import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -94,11 +95,11 @@ class Ring:
         if not 1 <= self.width <= 64:
             raise ConfigError(f"A ring is 1 to 64 bits wide, not {self.width}.")
 
-    @property
+    @cached_property
     def word(self) -> np.dtype[Any]:
         return np.dtype("<u4" if self.width <= 32 else "<u8")
 
-    @property
+    @cached_property
     def signed(self) -> np.dtype[Any]:
         return np.dtype("<i4" if self.width <= 32 else "<i8")
 

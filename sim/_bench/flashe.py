@@ -41,30 +41,31 @@ def _cases(count: int) -> dict[str, Callable[[], object]]:
     if np.abs(decrypt() - values).max() > lattice.steps[0]:
         raise RuntimeError("The benchmark's round trip gave a wrong mean.")
     pads: list[Pad] = []
-    # Decryption comes between making a pad and using it, so the pad has left the cache.
     return {
         "openssl": openssl,
         "encrypt": encrypt,
-        "offline": lambda: pads.append(Pad(masks, 0, ring)),
         "decrypt": decrypt,
+        "offline": lambda: pads.append(Pad(masks, 0, ring)),
         "online": lambda: encrypt(0, pads.pop()),
     }
 
 
+def _row(count: int, names: list[str], repeats: int) -> tuple[list[str], list[float]]:
+    cases = _cases(count)
+    seconds = list(interleave({name: cases[name] for name in names}, repeats).values())
+    return [f"{count:,}", *(f"{x / count * 1e9:.2f}" for x in seconds)], seconds
+
+
 def run(quick: bool = False) -> list[Report]:
+    counts, repeats = ([120_000], 3) if quick else ([1_200_000, 4_000_000, 12_000_000], 31)
     rows, ahead = [], []
-    for count in [120_000] if quick else [1_200_000, 4_000_000, 12_000_000]:
-        seconds = interleave(_cases(count), 3 if quick else 31)
-        each = {case: f"{seconds[case] / count * 1e9:.2f}" for case in seconds}
-        gain = seconds["encrypt"] / seconds["online"]
-        ahead.append([f"{count:,}", each["offline"], each["online"], f"{gain:.2f}"])
-        rows.append(
-            [
-                f"{count:,}",
-                *(each[case] for case in ("openssl", "encrypt", "decrypt")),
-                *(f"{seconds[case] / seconds['openssl']:.2f}" for case in ("encrypt", "decrypt")),
-            ]
-        )
+    for count in counts:
+        row, (openssl, *ours) = _row(count, ["openssl", "encrypt", "decrypt"], repeats)
+        rows.append([*row, *(f"{x / openssl:.2f}" for x in ours)])
+    for count in counts:
+        # Other work comes between making a pad and using it, as training would.
+        row, (_, whole, online) = _row(count, ["offline", "encrypt", "online"], repeats)
+        ahead.append([*row, f"{whole / online:.2f}"])
     columns = ["values", "OpenSSL ns", "encrypt ns", "decrypt ns"]
     return [
         Report(
@@ -79,7 +80,7 @@ def run(quick: bool = False) -> list[Report]:
         ),
         Report(
             "The same encryption with masks made ahead",
-            ["values", "offline ns", "online ns", "encrypt / online"],
+            ["values", "offline ns", "encrypt ns", "online ns", "encrypt / online"],
             ahead,
             ["offline: make two masks and keep their difference.", "online: all the rest."],
         ),

@@ -40,7 +40,7 @@ def _sweep(clients: int, draws: int, ring: Ring) -> Report:
         made: Counter[str] = Counter()
         cases = {}
         for draw in range(draws):
-            slots = rng.choice(clients, round(clients * (1 - rate)), replace=False).tolist()
+            slots = rng.permutation(clients)[: round(clients * (1 - rate))].tolist()
             choice = "double" if Census.dense(slots, 1).prefers_double() else "single"
             for name, masks in [*kinds.items(), ("adaptive", kinds[choice])]:
                 made[name] += len(terms(slots[:1], masks.double) + terms(slots, masks.double))
