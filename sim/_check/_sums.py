@@ -33,7 +33,7 @@ def faults(trial: Trial, round_: int) -> Iterator[str]:
         yield "the clients' copies of the model differ"
     if round_ == len(trial.scenes) and len(trial.models[round_]) < trial.clients:
         yield f"not every client got the final model{why}"
-    skipped = any("(train) is skipped" in line for line in said)
+    skipped = next((line for line in said if "(train) is skipped" in line), None)
     if len(scene.summed) < trial.terms.min_clients:
         if not identical(before, after):
             yield f"a sum of {len(scene.summed)} clients was opened"
@@ -41,7 +41,7 @@ def faults(trial: Trial, round_: int) -> Iterator[str]:
             yield "the round was skipped without saying so"
     elif skipped:
         if not scene.may_skip:
-            yield f"the round was skipped{why}"
+            yield f"the round was skipped ({skipped})"
     else:
         yield from _mean_faults(trial, round_, before, after)
 

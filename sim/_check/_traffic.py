@@ -39,16 +39,17 @@ def telling(sparse: Packet, dense: Packet) -> bool:
 
 
 def shows(packets: Iterable[Packet], numbers: Sequence[float]) -> bool:
-    """Whether one of these numbers is there: as a number, in a short array, or as eight bytes."""
+    """Whether one of these numbers is there: as it is, as a ratio, in a short array or as bytes."""
     patterns = [np.float64(x).tobytes() for x in numbers]
     patterns += [np.int64(x).tobytes() for x in numbers if x == int(x)]
+    written = {*numbers, *(x.as_integer_ratio()[0] for x in numbers)}
     for _, value in leaves(list(packets)):
         if isinstance(value, bytes):
             found = any(p in value or p[::-1] in value for p in patterns)
         elif isinstance(value, np.ndarray):
             found = value.size < 64 and np.isclose(value.reshape(-1, 1), numbers, 1e-7, 0).any()
         else:
-            found = value in numbers
+            found = value in written
         if found:
             return True
     return False

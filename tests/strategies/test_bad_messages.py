@@ -74,6 +74,8 @@ def test_bad_replies_are_rejected_by_name_and_leave_no_trace(name):
     examples = []
     settings(max_examples=12)(given(DAMAGE)(lambda damage: examples.append(damage)))()
     federation, reasons = Federation(5, name), []
+    # A scheme that declares rule 8 broken relays bytes whose length it does not check.
+    unchecked = ("truncated", "oversized") * (8 in _registry.build(name).threat_model().breaks)
 
     def route(exchange):
         if exchange.asked["do"] != "step" or exchange.party != VICTIM:
@@ -82,8 +84,9 @@ def test_bad_replies_are_rejected_by_name_and_leave_no_trace(name):
         earlier = [old.reply for old in federation.tape[:-1] if old.party == VICTIM]
         for damage in examples:
             for kind, how in damage.items():
-                reasons.append(KINDS[kind])
-                yield damaged(exchange, earlier, kind, *how)
+                if kind not in unchecked:
+                    reasons.append(KINDS[kind])
+                    yield damaged(exchange, earlier, kind, *how)
         # In the second round the victim's upload arrives only in damaged copies.
         if not (exchange.asked["upload"] and exchange.asked["turn"][0] == 2):
             reasons.append("duplicate message")
