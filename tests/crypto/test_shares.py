@@ -305,7 +305,7 @@ def test_all_that_the_coordinator_sees_before_the_step_is_uniform(job):
             if words.size >= 600:
                 ones = np.unpackbits(words.view(np.uint8)).reshape(-1, 64).mean(0)
                 assert np.abs(ones - 0.5).max() < 0.15
-    assert clear == [1]  # The flag that says that the count is in range.
+    assert clear == [2]  # The value that says that the count is in range.
 
 
 def test_bad_messages_are_named_and_the_round_goes_on():
