@@ -1,5 +1,6 @@
 import hashlib
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from blindsum.crypto import _rsa as rsa
 from blindsum.crypto._errors import MessageError
 from blindsum.crypto.paillier import EncryptedArray, PublicKey
 from blindsum.sim._grid import LocalGrid
+from blindsum.sim._vertical import TASKS
 from blindsum.strategies._vertical import _psi
 from blindsum.strategies._vertical._arbiter import arbiter
 from blindsum.strategies._vertical._boost import SecureBoost
@@ -17,6 +19,7 @@ from blindsum.strategies._vertical._logreg import VerticalLogreg
 from blindsum.strategies._vertical._party import Party, Protection
 from blindsum.strategies._vertical._relay import Relay
 from blindsum.strategies._vertical._table import Table
+from blindsum.strategies._vertical._threats import threat_model
 from blindsum.strategies._wire import to_bytes, unwrap, wrap
 
 
@@ -82,6 +85,12 @@ def test_no_party_can_test_a_guess_at_the_others_ids_alone():
     assert not signed & set(key.digests(name.encode() for name in ours))
     assert letter["tags"][:32] < letter["tags"][32:]
     assert len(letter["tags"]) == 64
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_the_manual_states_each_threat_model_as_recorded(task):
+    table = "".join(f"| {name} | {text} |\n" for name, text in threat_model(task).rows())
+    assert table in (Path(__file__).parents[2] / "docs" / "flash.md").read_text("utf-8")
 
 
 def test_the_server_cannot_read_even_a_clear_letter():
