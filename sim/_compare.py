@@ -8,6 +8,7 @@ from typing import Any
 from ..crypto._errors import ConfigError
 from ..strategies import _registry
 from ..strategies._settings import unknown
+from . import _vertical
 from ._config import Config, choices, compose, keys
 from ._folder import CURVE, check_free, fresh_folder, write_whole
 from ._plan import Plan
@@ -88,11 +89,15 @@ def _label(own: Mapping[str, Any], config: Config) -> str:
 
 def _check(configs: Mapping[str, Config], problems: Problems) -> None:
     """The runs share one task, so its data is read once."""
-    plans, settings = [], None
+    plans, sound, settings = [], [], None
     for label, config in configs.items():
         config["task"] = settings or config["task"]
         with problems.noting():
-            plans.append(Plan.of(config))
+            if _vertical.handles(config):
+                _vertical.check(config)
+            else:
+                plans.append(Plan.of(config))
+            sound.append(config)
         settings = config["task"] if isinstance(config["task"], Sourced) else None
         if config["out"] is not None:
             config["out"] = str(Path(str(config["out"]), label))
@@ -103,9 +108,9 @@ def _check(configs: Mapping[str, Config], problems: Problems) -> None:
             for plan in plans:
                 with problems.noting():
                     plan.check(task)
-    for plan in plans:
+    for config in sound:
         with problems.noting():
-            check_free(plan.config)
+            check_free(config)
 
 
 def execute_all(configs: dict[str, Config]) -> dict[str, Run]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from blindsum.crypto._errors import ConfigError
-from blindsum.sim import _preflight
+from blindsum.sim import _preflight, _vertical
 from blindsum.sim._compare import configure
 from blindsum.sim._config import GROUPS, choices, compose
 from blindsum.sim._plan import Plan
@@ -16,7 +16,9 @@ NEEDS = {"task=csv": "task.path=.*task.label=", "task=own": "task._target_"}
 @pytest.mark.parametrize("option", OPTIONS)
 def test_every_config_composes_into_a_plan(option):
     config = compose([option], {})
-    if option in NEEDS:
+    if _vertical.handles(config):  # These have no Plan.
+        _vertical.check(config)
+    elif option in NEEDS:
         with pytest.raises(ConfigError, match=NEEDS[option]):
             Plan.of(config)
     else:

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 from scipy.stats import mannwhitneyu
 
-from blindsum.sim import _plan
+from blindsum.sim import _plan, _secure_total
 from blindsum.sim._cli import main
 from blindsum.sim._config import compose
 from blindsum.sim._plan import Plan
@@ -69,7 +69,7 @@ def test_no_patient_is_on_both_sides_of_the_test_split(file, site):
 def test_scales_are_those_of_the_pooled_training_rows_under_every_scheme(file, monkeypatch):
     used = []
     monkeypatch.setattr(_plan, "secure_total", lambda *a: used.append(a[0]) or secure_total(*a))
-    schemes = ["plain", "quantized", "flashe", "bfv", "ckks"]
+    schemes = ["plain", "quantized", "flashe", "bfv", "ckks", "falkor", "secaggplus"]
     plans = [plan(file, scheme, site="site") for scheme in schemes]
     first, *others = (made.task().encoding for made in plans)
     assert [scheme.name for scheme in used] == schemes
@@ -89,6 +89,19 @@ def test_secure_totals_are_exact_whatever_their_size_and_sign(numbers):
     rows = [[Fraction(n, 2**150), *range(120)] for n in numbers]
     total = secure_total(made.scheme, replace(made.terms, clients=len(rows)), rows)
     assert total == [Fraction(sum(numbers), 2**150), *(len(rows) * n for n in range(120))]
+
+
+def test_a_scheme_that_rounds_integers_is_refused(monkeypatch):
+    exact = _secure_total.one_round
+
+    def rounded(scheme, terms, updates, weights):
+        coarse = [{k: v.astype(np.float32).astype(np.int64) for k, v in u.items()} for u in updates]
+        return exact(scheme, terms, coarse, weights)
+
+    monkeypatch.setattr(_secure_total, "one_round", rounded)
+    made = Plan.of(compose([], {"clients": 3}))
+    with pytest.raises(ValueError, match="does not average integer tensors exactly"):
+        secure_total(made.scheme, made.terms, [[Fraction(1)]] * 3)
 
 
 def test_auroc_is_the_mann_whitney_statistic(file):
