@@ -86,10 +86,10 @@ class Gpu:
     def powers(self, modulus: Words, one: Rows, bases: Rows, digits: Rows, window: int) -> Rows:
         """What `_montgomery.powers` returns."""
         out, words = np.empty_like(bases), one.size << window
-        most, shape = max(1, _TABLE_BYTES // (4 * words)), np.uint64([digits.shape[1], window])
+        most, shape = max(1, _TABLE_BYTES // (4 * words)), (digits.shape[1], window)
         for start in range(0, len(bases), most):
             part = slice(start, start + most)
-            count, arguments = len(out[part]), (bases[part], digits[part], *shape)
+            count, arguments = len(out[part]), (bases[part], digits[part], *map(np.uint64, shape))
             out[part] = self._launch("powers", count, modulus, one, *arguments, scratch=words)
         return out
 

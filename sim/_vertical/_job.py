@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from ...crypto._engine import warm_up
+from ...crypto._montgomery_gpu import find_gpus
 from ...strategies._meter import Meter, stage
 from ...strategies._vertical._relay import Relay
 from ...strategies._vertical._threats import threat_model
@@ -158,6 +159,7 @@ class _Job:
             config["task"].get("test_share") == 0 and "Scores are on the training rows.",
             not application.side_by_side and "The parties take turns, so times are their totals.",
         ]
+        gpus = find_gpus() if self._protection.workers is None else []
         nothing = {"upload_bytes": None, "download_bytes": None, "seconds": {}}
         return {
             "status": status,
@@ -189,5 +191,6 @@ class _Job:
             "insecure": [f"rule {number}: {why}" for number, why in threats.breaks.items()],
             "threat_model": asdict(threats),
             "versions": _machine.versions(),
-            "hardware": _machine.hardware() | {"device": "cpu"},
+            "hardware": _machine.hardware()
+            | {"device": "cuda" if any(not g.failed for g in gpus) else "cpu"},
         }

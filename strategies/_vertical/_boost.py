@@ -71,7 +71,7 @@ class _Side:
     def __init__(self, settings: SecureBoost, party: Party, link: Channel, x: Floats) -> None:
         self._settings, self._party, self._link = settings, party, link
         self._edges = [_edges(column, settings.bins) for column in x.T]
-        self._bins = np.empty(x.shape, np.int64)
+        self._bins: Integers = np.empty(x.shape, np.int64)
         for place, edges in enumerate(self._edges):
             self._bins[:, place] = np.searchsorted(edges, x[:, place])
         self._nodes = 2 ** (settings.depth + 1) - 1
@@ -99,7 +99,7 @@ class _Side:
 class _Host(_Side):
     def run(self, labels: None) -> Steps[None]:
         party, count = self._party, len(self._bins)
-        party.send(GUEST, "columns", count=self._bins.shape[1])
+        party.send(GUEST, "columns", count=len(self._edges))
         while True:
             yield from party.pause()
             self._new_tree()
@@ -160,7 +160,7 @@ class _Guest(_Side):
 
     def _grow(self, pairs: Integers) -> Steps[Integers]:
         """Each row's leaf."""
-        party, depth, own_columns = self._party, self._settings.depth, self._bins.shape[1]
+        party, depth, own_columns = self._party, self._settings.depth, len(self._edges)
         nodes, asked, parents = np.zeros(len(pairs), np.int64), [0], {}
         for level in range(1, depth + 1):
             sums = yield from self._sums(pairs, nodes, asked)
