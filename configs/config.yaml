@@ -1,8 +1,8 @@
 defaults:
   - _self_
+  - partition: iid # Before the task, which may override it.
   - task: digits
   - scheme: flashe
-  - partition: iid
   - optimizer: fedavg
   - recipe: averaging
   - override hydra/job_logging: none

@@ -16,7 +16,7 @@ from ..strategies._model import Model
 from ..strategies._scheme import breaches, check_terms
 from ..strategies._settings import check_flag
 from ..tasks._task import Task
-from . import _machine, _tracking
+from . import _machine, _tracking, _vertical
 from ._config import Config, compose
 from ._costs import Figures, Usage, average, with_total
 from ._folder import CURVE, MODEL, RunFolder, WriteError, check_free, fresh_folder, write_whole
@@ -52,6 +52,8 @@ def run(*overrides: str, **settings: Any) -> Run:
 
 def execute(config: Config, group: Path | None = None) -> Run:
     """`group` is the folder of the sweep or comparison that this job belongs to."""
+    if _vertical.handles(config):
+        return _vertical.execute(config, group)
     check_flag("resume", config["resume"])
     check_free(config)
     if config["resume"] and (done := _finished(config)):

@@ -1,5 +1,8 @@
 # @package _global_
 # Handwritten characters by writer, with the CNN of the FLASHE paper.
+defaults:
+  - override /partition: natural
+
 task:
   name: femnist
   download: true

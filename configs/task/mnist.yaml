@@ -1,5 +1,8 @@
 # @package _global_
 # MNIST with the network and the three clients of the FLHHE paper.
+defaults:
+  - override /partition: without
+
 clients: 3
 task:
   name: mnist

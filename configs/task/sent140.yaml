@@ -1,5 +1,8 @@
 # @package _global_
 # The sentiment of tweets by user, with the BiLSTM of the Falkor paper.
+defaults:
+  - override /partition: natural
+
 clients: 1000
 task:
   name: sent140

@@ -1,5 +1,8 @@
 # @package _global_
 # The next character of Shakespeare's roles, with the GRU of the FLASHE paper.
+defaults:
+  - override /partition: natural
+
 task:
   name: shakespeare
   source: leaf # Or flashe: the authors' own ten clients.

@@ -212,6 +212,7 @@ def test_mnist_is_scored_on_each_group_of_labels(publisher):
 
 def test_mnist_alone_has_the_papers_clients_and_the_user_may_choose_others():
     assert compose(["task=mnist"], {})["clients"] == 3
+    assert compose(["task=mnist"], {})["partition"]["groups"] == [[1, 3, 7], [2, 5, 8], [4, 6, 9]]
     chosen = compose(["task=mnist", "clients=7", "partition=iid"], {})
     assert (chosen["clients"], chosen["partition"]) == (7, {"name": "iid"})
 

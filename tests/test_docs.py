@@ -1,0 +1,34 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+from blindsum.sim._config import compose
+
+ROOT = Path(__file__).parents[1]
+SCHEMES = sorted(path.stem for path in (ROOT / "configs/scheme").glob("*.yaml"))
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_schemes_page_holds_its_current_threat_model(scheme):
+    page = ROOT / "docs/schemes" / f"{scheme}.md"
+    assert "| The server sees |" in page.read_text("utf-8")
+    filled = runpy.run_path(str(ROOT / "scripts/docs"))["filled"]
+    assert page.read_text("utf-8") == filled(page), "run scripts/docs"
+
+
+def test_every_link_between_pages_leads_somewhere():
+    links = [
+        page.parent / target
+        for page in PAGES
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
+    ]
+    assert links
+    assert [link for link in links if not link.exists()] == []
+
+
+def test_every_top_level_setting_is_documented():
+    manual = (ROOT / "docs/running.md").read_text("utf-8")
+    assert [key for key in compose([], {}) if f"`{key}`" not in manual] == []
