@@ -118,8 +118,6 @@ def test_gpu_check_passes_right_montgomery_kernels(installed, monkeypatch, capsy
     main = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "gpu-check"))["main"]
     arguments = ["--only", "paillier", "--key-bits", "256", "--values", "50"]
     monkeypatch.setattr(sys, "argv", ["gpu-check", *arguments])
-    # A second copy of the package would compile its own kernels.
-    monkeypatch.setitem(main.__globals__, "load", lambda n: sys.modules[f"blindsum.crypto.{n}"])
     assert main() == 0
     assert capsys.readouterr().out.count(": ok") == 5
 
