@@ -91,8 +91,9 @@ def answer(
 
     try:
         content = RecordDict({RECORD_KEY_CONFIGS: ConfigRecord(request)})
+        message = Message(content=content, metadata=metadata)  # pyright: ignore[reportCallIssue]
         with _contained(*stream):
-            reply = secaggplus_mod(Message(content=content, metadata=metadata), context, fit)
+            reply = secaggplus_mod(message, context, fit)
     except (LookupError, TypeError, ValueError) as error:
         raise MessageError(f"SecAgg+ refused the request ({type(error).__name__})") from None
     notes["state"] = dict(context.state.config_records[RECORD_KEY_STATE])
@@ -148,7 +149,7 @@ class _Tunnel(Grid):
         raise NotImplementedError("The workflow uses send_and_receive alone.")
 
     set_run = create_message = get_node_ids = push_messages = pull_messages = _unused
-    run = property(_unused)  # pyright: ignore[reportAssignmentType]
+    run = property(_unused)  # pyright: ignore[reportIncompatibleMethodOverride]
 
 
 class _Everyone(FedAvg):
