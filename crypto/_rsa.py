@@ -119,7 +119,8 @@ class PrivateKey:
     def from_bytes(cls, data: bytes, workers: int | None = None) -> Self:
         half = len(data) // 2
         p, q = int.from_bytes(data[:half], "little"), int.from_bytes(data[half:], "little")
-        if half > _MOST_BITS // 8 or p == q or not (_suits(p) and _suits(q)):
+        whole = p.bit_length() == q.bit_length() and len(data) == 2 * -(-p.bit_length() // 4)
+        if not whole or half > _MOST_BITS // 8 or p == q or not (_suits(p) and _suits(q)):
             raise MessageError("The RSA private key is damaged.")
         return cls(PublicKey(p * q, workers), p, q)
 
