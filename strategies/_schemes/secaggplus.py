@@ -175,6 +175,7 @@ class SecAggPlus(Scheme):
             assumption="the server follows the protocol, and does not search for the masks' seeds",
             breaks={
                 4: "sample counts, metrics and small integer tensors travel in the clear",
+                8: "a reply that is lost or rejected while keys are shared ends the round",
                 9: "masks come from NumPy's Mersenne Twister, with a seed of 32 bits",
             },
             baseline=True,

@@ -24,7 +24,7 @@ def test_mean_and_counters_are_right_for_any_weights(weights):
     np.testing.assert_allclose(result.value["w"], np.average(values, 0, weights), atol=2e-5)
     assert result.value["n"] == 70_000
     assert not result.value["frozen"].any()
-    assert [breach[:6] for breach in result.insecure] == ["rule 4", "rule 9"]
+    assert [breach[:6] for breach in result.insecure] == ["rule 4", "rule 8", "rule 9"]
 
 
 @pytest.mark.parametrize(("step", "summed"), [(0, 5), (1, 0), (2, 0), (3, 5), (4, 6)])
