@@ -1,8 +1,8 @@
 defaults:
   - _self_
-  - partition: iid # Before the task, which may override it.
-  - task: digits
+  - partition: iid # These two come before the task, which may override them.
   - scheme: flashe
+  - task: digits
   - optimizer: fedavg
   - recipe: averaging
   - override hydra/job_logging: none

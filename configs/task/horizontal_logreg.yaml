@@ -1,5 +1,8 @@
 # @package _global_
 # Logistic regression on several clients' rows, under Paillier. A round is a Newton step.
+defaults:
+  - override /scheme: paillier
+
 clients: null # One for each site, or 10 if the data has no sites.
 task:
   name: horizontal_logreg

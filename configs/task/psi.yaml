@@ -1,5 +1,8 @@
 # @package _global_
 # The ids that two parties have in common, found by RSA blind signatures.
+defaults:
+  - override /scheme: paillier
+
 clients: 2
 min_clients: 2
 rounds: 1

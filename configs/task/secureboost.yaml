@@ -1,5 +1,8 @@
 # @package _global_
 # Boosted trees on two parties' columns, under Paillier. A round is a tree.
+defaults:
+  - override /scheme: paillier
+
 clients: 2
 min_clients: 2
 task:

@@ -1,5 +1,8 @@
 # @package _global_
 # Logistic regression on two parties' columns, under Paillier. A round is an epoch.
+defaults:
+  - override /scheme: paillier
+
 clients: 2
 min_clients: 2
 task:

@@ -39,6 +39,7 @@ _UNUSED = (
     *("participation", "dropout", "sparsity", "sparsity_warmup", "min_per_coordinate"),
     *("execution", "engine", "optimizer"),
     *("scheme.bits", "scheme.params", "scheme.batched", "scheme.clip", "scheme.clip_sigmas"),
+    "scheme.normalise",
 )
 _ABSENT = object()
 
@@ -49,10 +50,8 @@ def _value(config: Config, key: str) -> object:
 
 
 def settled(config: Config) -> Config:
-    """The settings that will run. The default scheme of other tasks stands for Paillier here."""
+    """The settings that will run."""
     task = config["task"]["name"]
-    if config["scheme"] == compose([], {})["scheme"]:
-        config = config | {"scheme": compose([], {"scheme": "paillier"})["scheme"]}
     if (scheme := config["scheme"].get("name")) not in ("paillier", "plain"):
         raise ConfigError(f"task={task} runs under scheme=paillier or scheme=plain, not {scheme}.")
     defaults, problems = compose([], {"task": task, "scheme": scheme}), Problems()
