@@ -1,9 +1,9 @@
 defaults:
   - _self_
-  - partition: iid # These two come before the task, which may override them.
+  - partition: iid # These three come before the task, which may override them.
   - scheme: flashe
-  - task: digits
   - optimizer: fedavg
+  - task: digits
   - recipe: averaging
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
@@ -19,6 +19,7 @@ sparsity_warmup: 4 # Rounds over which it grows to that.
 min_per_coordinate: 1 # Hold back a coordinate that fewer clients picked.
 insecure: false # Allow parameters below today's minimum.
 execution: real # Or projected: clear sums, with the cipher's cost taken from a sample.
+engine: local # Or ray, or ray@HOST:PORT for a running cluster.
 network: wan40 # A preset or a YAML file. It sets simulated time, and never changes training.
 wandb: disabled # Or offline, or online.
 device: auto

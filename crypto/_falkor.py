@@ -4,9 +4,10 @@ From "Falkor: Federated Learning Secure Aggregation Powered by AES-CTR GPU Imple
 """
 
 import hashlib
+import io
 import secrets
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -14,9 +15,10 @@ import numpy as np
 
 from ._errors import ConfigError, InputError, MessageError
 from ._falkor_gpu import find_gpu, warn_of_fallback
-from ._falkor_stream import SEED_BYTES, sum_streams
+from ._falkor_stream import SEED_BYTES, Stream, sum_streams
 
 KEY_BYTES = 48
+_PIECE = 1 << 15
 _GPU_BYTES = 1 << 26  # A core sums less than this sooner than a GPU is woken.
 
 # Format, kind, ring bits, values, client ids, digest of the nonce. The ids and the values follow.
@@ -86,10 +88,6 @@ class Masking:
         Values are refused if those of `clients` clients could wrap. None leaves that check to
         the caller, as when `_shares` has encoded them.
         """
-        if len(keys) < 2 or len(set(keys)) < len(keys):
-            raise ConfigError("Falkor needs 2 servers or more, and a different key for each.")
-        if not isinstance(client, Integral) or not 0 <= client < 1 << 64:
-            raise ConfigError(f"A client's id is a whole number below 2**64, not {client!r}.")
         if values.shape != (self.length,) or values.dtype.kind not in "iu":
             raise InputError(
                 f"Client {client} must send {self.length} integers in a flat array, "
@@ -102,10 +100,31 @@ class Masking:
                     f"Client {client} has values beyond ±{largest}, so a sum of {clients} could "
                     f"wrap in {self.bits} bits. Quantise to fewer bits or widen the ring."
                 )
-        seeds = [derive_seed(key, self.nonce) for key in keys]
-        masked = sum_streams(seeds, self.length, self.word, threads=1)
-        masked += values.astype(self.word)
-        return self.pack(UPLOAD, [client], masked)
+        return self.upload_pieces(client, keys, np.array_split(values, -(-self.length // _PIECE)))
+
+    def upload_pieces(
+        self, client: int, keys: Sequence[bytes], values: Iterable[np.ndarray]
+    ) -> bytes:
+        """As `upload` with no range check, masking each piece while it is in cache."""
+        if len(keys) < 2 or len(set(keys)) < len(keys):
+            raise ConfigError("Falkor needs 2 servers or more, and a different key for each.")
+        if not isinstance(client, Integral) or not 0 <= client < 1 << 64:
+            raise ConfigError(f"A client's id is a whole number below 2**64, not {client!r}.")
+        first, *others = (Stream(derive_seed(key, self.nonce)) for key in keys)
+        payload = io.BytesIO()  # It hands its buffer over without a copy.
+        payload.seek(self.upload_bytes - 1)
+        payload.write(b"\0")
+        payload.seek(0)
+        payload.write(self._head(UPLOAD, [client]))
+        for piece in values:
+            masked = first.read(len(piece), self.word)
+            for stream in others:
+                masked += stream.read(len(piece), self.word)
+            masked += piece.astype(self.word.str.replace("u", "i"), copy=False).view(self.word)
+            payload.write(self._body(masked))
+        if payload.tell() != self.upload_bytes:
+            raise InputError(f"Client {client} must send {self.length} integers.")
+        return payload.getvalue()
 
     def mask_sum(self, keys: Sequence[bytes], *, threads: int | None = None) -> np.ndarray:
         """The sum of these keys' masks, on a GPU or all cores. `threads` keeps it on the CPU."""
@@ -148,7 +167,8 @@ class Masking:
             if set(summed) != set(clients):
                 raise MessageError("The funnel's sum is of other clients than those listed.")
         # Algorithm 2 of the paper has the opposite sign, which gives the negated sum.
-        return masked - self.mask_sum([keys[client] for client in clients], threads=threads)
+        masks = self.mask_sum([keys[client] for client in clients], threads=threads)
+        return np.subtract(masked, masks, out=masks)
 
     def pack_share(self, server: int, clients: Sequence[int], share: np.ndarray) -> bytes:
         """A share for `open`. It names its server, and its clients by a digest."""
@@ -170,15 +190,23 @@ class Masking:
                 f"but these came from {sorted(senders)}."
             )
         spare = 8 * self.word.itemsize - self.bits
-        signed = (result << self.word.type(spare)).view(f"<i{self.word.itemsize}") >> spare
+        signed = result.view(f"<i{self.word.itemsize}")
+        if spare:
+            signed <<= spare
+            signed >>= spare
         return signed.astype(np.int64, copy=False)
 
     def pack(self, kind: int, ids: Sequence[int], words: np.ndarray) -> bytes:
         """A message of this round. Bits above the ring are dropped."""
+        return b"".join([self._head(kind, ids), self._body(words)])
+
+    def _head(self, kind: int, ids: Sequence[int]) -> bytes:
         header = _HEADER.pack(_FORMAT, kind, self.bits, self.length, len(ids), self._tag)
-        raw = np.ascontiguousarray(words, self.word).view(np.uint8).reshape(self.length, -1)
-        body = np.ascontiguousarray(raw[:, : self.bits // 8])
-        return b"".join([header, np.array(ids, _ID).data, body.data])
+        return header + np.array(ids, _ID).tobytes()
+
+    def _body(self, words: np.ndarray) -> memoryview:
+        raw = np.ascontiguousarray(words, self.word).view(np.uint8).reshape(len(words), -1)
+        return np.ascontiguousarray(raw[:, : self.bits // 8]).data
 
     def unpack(self, kind: int, payload: bytes) -> tuple[list[int], np.ndarray]:
         """The ids and the words of a message, which must be of this round and of this kind."""

@@ -41,7 +41,11 @@ def slug(text: str) -> str:
     return re.sub(r"[^\w.,=+-]", "_", text)[:200].lstrip(".") or "_"
 
 
-def _default() -> list[str]:
+def _default(overrides: Sequence[str], settings: Mapping[str, Any]) -> list[str]:
+    """The baselines first."""
+    task = [text for text in overrides if text.startswith("task=")]
+    if _vertical.handles(compose(task, {k: v for k, v in settings.items() if k == "task"})):
+        return ["plain", "paillier"]
     return sorted(
         _registry.names(), key=lambda name: not _registry.build(name).threat_model().baseline
     )
@@ -54,7 +58,8 @@ def configure(
     given = {key.partition("=")[0] for key in [*overrides, *settings]}
     if "scheme" in given:
         raise ConfigError("compare takes a list of schemes: 'schemes=[plain,flashe]'.")
-    schemes = _default() if schemes is None else [schemes] if isinstance(schemes, str) else schemes
+    schemes = _default(overrides, settings) if schemes is None else schemes
+    schemes = [schemes] if isinstance(schemes, str) else schemes
     if not isinstance(schemes, Sequence) or not schemes:
         raise ConfigError("schemes must list at least one scheme: 'schemes=[plain,flashe]'.")
     shared = {key for key in given if key.startswith("scheme.")}

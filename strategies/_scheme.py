@@ -233,10 +233,12 @@ def breaches(scheme: Scheme, terms: Terms) -> list[str]:
     broken = dict(scheme.threat_model().breaks)
     if terms.min_clients < 2:
         broken.setdefault(6, "min_clients=1 opens the update of a single client")
+    if terms.thin_sums:
+        broken.setdefault(6, terms.thin_sums)
     return [f"rule {number}: {reason}" for number, reason in sorted(broken.items())]
 
 
 def needs_flag(scheme: Scheme, terms: Terms) -> bool:
     """Whether the run is weaker than its scheme's name promises."""
     threats = scheme.threat_model()
-    return not threats.baseline and bool(breaches(scheme, terms))
+    return not threats.baseline and (bool(threats.breaks) or terms.min_clients < 2)

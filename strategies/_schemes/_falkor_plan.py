@@ -9,10 +9,11 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from ...crypto import _shares
-from ...crypto._codec import Floats, tensors
+from ...crypto._codec import Encoding, Floats, Lattice
 from ...crypto._errors import ConfigError, InputError
 from ...crypto._falkor import KEY_BYTES, Masking, derive_seed
 from ...crypto._falkor_stream import Stream
+from ...crypto._packing import split
 from ...crypto._shares import _quotient
 from ...crypto._shares._party import bits_for, out_of_range
 from .._optimizer import newton_system
@@ -172,26 +173,25 @@ class Plan:
             rounding + 2.0**-22 + clients * 2.0**-26, (clients + 2) * limit * 2.0**-30
         )
 
-    def encode(self, update: Update, client: int) -> tuple[np.ndarray, int]:
-        """The vector's integers, and how many values were clipped."""
+    @property
+    def _lattice(self) -> Lattice:
+        return Lattice(self.terms.layout.sizes, np.array(self._limits) / self._levels)
+
+    def upload(
+        self, masking: Masking, update: Update, client: int, keys: list[bytes]
+    ) -> tuple[bytes, int]:
+        """The masked vector, and how many values were clipped."""
+        if self.job is None:
+            seed, dtype = [self.terms.seed, self.turn.round, client], np.dtype(np.int64)
+            limits = np.array(self._limits)
+            encoding = Encoding(update.values, update.weight, limits, self._lattice, seed, dtype)
+            return masking.upload_pieces(client, keys, encoding), encoding.clipped
         if isinstance(self.job, _shares.Newton):
             hessian, gradient = newton_system(update.values)
-            return self.job.encode(hessian * update.weight, gradient * update.weight), 0
-        if self.job:
-            return self.job.encode(update.values, update.weight)
-        sizes, clipped = self.terms.layout.sizes, 0
-        scaled = update.values.astype(np.float64)
-        for part, limit in zip(tensors(scaled, sizes), self._limits, strict=True):
-            if part.size and max(part.max(), -part.min()) > limit:
-                clipped += int(np.count_nonzero(np.abs(part) > limit))
-                np.clip(part, -limit, limit, part)
-            part *= update.weight * self._levels / limit
-        if self.settings.bits == 64:
-            return np.rint(scaled, scaled).astype(np.int64), clipped
-        # Steps are coarse in a narrow ring, and rounding to the nearest would lose small updates.
-        whole = np.floor(scaled)
-        rng = np.random.default_rng([self.terms.seed, self.turn.round, client])
-        return whole.astype(np.int64) + (rng.random(len(scaled)) < scaled - whole), clipped
+            words, clipped = self.job.encode(hessian * update.weight, gradient * update.weight), 0
+        else:
+            words, clipped = self.job.encode(update.values, update.weight)
+        return masking.upload(client, keys, words, clients=None), clipped
 
     def check_weight(self, weight: float) -> None:
         if weight > self.max_weight:
@@ -205,10 +205,7 @@ class Plan:
         layout, most = self.terms.layout, self.max_weight
         if not weight or (layout.count and not most / 2**self._span <= weight <= most):
             raise out_of_range(most, self._span)
-        mean = sums.astype(np.float64)
-        for part, limit in zip(tensors(mean, layout.sizes), self._limits, strict=True):
-            part *= limit / (self._levels * float(weight))
-        return mean.astype(layout.dtype, copy=False)
+        return self._lattice.decode(split(sums), float(weight), layout.dtype)
 
     def spread(self, opened: np.ndarray) -> Floats:
         """The step of the whole flat vector, from what the servers opened."""

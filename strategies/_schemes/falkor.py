@@ -33,8 +33,7 @@ class _Client(Client):
         keys = [shared_key(self.seat, server) for server in plan.servers]
         reply, clipped = {}, 0
         if masking := plan.masking:
-            words, clipped = plan.encode(update, party)
-            reply["vector"] = masking.upload(party, keys, words, clients=None)
+            reply["vector"], clipped = plan.upload(masking, update, party, keys)
         row = [clipped, *plan.quotients(extras).encode(update.weight, update.extras)]
         masks = (plan.row_mask(key, extras) for key in keys)
         return reply | {"row": _quotient.pack(_quotient.add(row, *masks))}

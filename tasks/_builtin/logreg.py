@@ -94,9 +94,7 @@ class Logistic(Task):
         return {"weights": arrays["weights"]}
 
 
-def build(
-    federation: Federation, rows: int, features: int, penalty: float, solver: str = "newton"
-) -> Logistic:
+def build(federation: Federation, rows: int, features: int, penalty: float) -> Logistic:
     for name, value, kind, least, most in (
         ("rows", rows, Integral, federation.clients, 10**12),
         ("features", features, Integral, 1, 1023),
@@ -109,8 +107,6 @@ def build(
         ):
             what = "a whole number" if kind is Integral else "a number"
             raise DataError(f"task.{name} must be {what} from {least} to {most}, not {value!r}.")
-    if solver != "newton":
-        raise DataError(f"task.solver must be newton, not {solver!r}.")
     if federation.partition["name"] != "iid":
         raise DataError("logreg draws every client's rows alike. Set partition=iid.")
     return Logistic(federation, rows, features, penalty)
