@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ._compare import compare
     from ._estimate import estimate_costs
     from ._grid import LocalGrid
+    from ._ray import RayGrid
     from ._records import load_runs
     from ._report import report
     from ._run import run
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "LocalGrid",
+    "RayGrid",
     "check_scheme",
     "compare",
     "estimate_costs",
@@ -26,6 +28,7 @@ __all__ = [
 ]
 _HOMES = {
     "LocalGrid": "grid",
+    "RayGrid": "ray",
     "check_scheme": "check",
     "estimate_costs": "estimate",
     "load_runs": "records",

@@ -1,16 +1,17 @@
 """Every private name of Flower's that blindsum uses. They are why flwr is pinned."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from flwr.app import Message
+from flwr.app import Context, Message
 from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto.message_pb2 import Message as ProtoMessage
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-__all__ = ["Run", "as_server", "deserialise", "serialise", "set_id"]
+__all__ = ["Run", "actor_pool", "as_server", "deserialise", "serialise", "set_id"]
 _FIELDS = ("_task_id", "_run_id", "_node_id")
 
 
@@ -24,6 +25,23 @@ def as_server(run_id: int) -> Iterator[None]:
     finally:
         for name, value in zip(_FIELDS, before, strict=True):
             setattr(TaskIdentity, name, value)
+
+
+@contextmanager
+def actor_pool(
+    app: Any, resources: dict[str, float]
+) -> Iterator[tuple[Callable[[Message, Context], Any], int]]:
+    """The Ray backend of Flower's simulation runtime: a function to run `app`, and its actors."""
+    from flwr.server.superlink.fleet.vce.backend.raybackend import RayBackend
+
+    backend = RayBackend({"client_resources": dict(resources)})
+    backend.build(lambda: app)
+    try:
+        yield backend.process_message, backend.num_workers
+    finally:
+        # Its own terminate() would also shut down a Ray that the caller started.
+        if backend.pool:
+            backend.pool.terminate_all_actors()
 
 
 def set_id(message: Message, message_id: str) -> None:

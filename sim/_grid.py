@@ -10,7 +10,7 @@ from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid
 
 from ..strategies._meter import stage
-from ..strategies._mod import ROLE
+from ..strategies._policy import ROLE
 from . import _flower
 
 _RUN_ID = 1
@@ -22,6 +22,8 @@ class LocalGrid(Grid):
 
     Use it in a `with` block. Party i is node `nodes[i]`: the clients first, then the helpers.
     """
+
+    reads_once = True  # So a sender may make each message only when it is due.
 
     def __init__(
         self, app: Callable[[Message, Context], Message], clients: int, helpers: Sequence[str] = ()
@@ -72,14 +74,20 @@ class LocalGrid(Grid):
             counter[party] += len(data)
             return _flower.deserialise(data)
 
-    def _deliver(self, message: Message) -> Message | None:
+    def _send(self, message: Message) -> tuple[int, Message] | None:
+        """The party and the message as it arrives there, unless it is lost."""
         party = message.metadata.dst_node_id - _FIRST_NODE
         with stage(None):
             if self.loses(party, message):
                 _flower.set_id(message, next(self._ids))
                 return None
         self.messages[party] += 1
-        request = self._carry(message, self.received, party)
+        return party, self._carry(message, self.received, party)
+
+    def _deliver(self, message: Message) -> Message | None:
+        if (sent := self._send(message)) is None:
+            return None
+        party, request = sent
         with stage("protocol", party):
             reply = self._app(request, self.contexts[party])
         return self._carry(reply, self.sent, party)

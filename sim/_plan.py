@@ -18,6 +18,7 @@ from ..tasks._own_source import TRAINING, Total
 from ..tasks._task import DataError, Federation, Task
 from ._config import Config, choices, compose, keys
 from ._preflight import Problems, check_memory
+from ._ray import check_engine
 from ._secure_total import clear_total, secure_total
 from ._sources import Sourced, importable_here, is_own, load
 
@@ -34,6 +35,7 @@ _CHECKS: dict[str, Callable[[str, object], None]] = {
     "participation": partial(check_number, interval="(0, 1]"),
     "dropout": partial(check_number, interval="[0, 1)"),
     "execution": partial(check_choice, choices=("real", "projected")),
+    "engine": check_engine,
     "score_every": _positive,
     "resume": check_flag,
     "partition.alpha": partial(check_number, interval="[1e-6, 1e6]"),

@@ -26,7 +26,7 @@ from ._plot import curves
 from ._progress import duration, progress, say
 from ._projection import BYTES, Projection, looks_long
 from ._records import SUMMARY, Run
-from ._simulation import Simulation, State
+from ._simulation import Engine, Simulation, State
 from ._timeline import round_cost
 
 _DROPOUT_STREAM = 2  # Sampling draws from streams 0 and 1 of the same seed and round.
@@ -146,8 +146,10 @@ class _Job:
         self._task.warm_up()
         steady = self._plan.sampled == config["clients"] and not config["dropout"]
         terms = replace(self._terms, projected=self._projected)
+        threads, gpu = config["task"].get("threads") or 1, self._task.device.startswith("cuda")
+        engine = Engine(config["engine"], [self._task.warm_up], threads, gpu)
         simulation = Simulation(
-            self._scheme, terms, self._task.train, self._plan.sampled, last, steady
+            self._scheme, terms, self._task.train, self._plan.sampled, last, steady, engine
         )
         with (
             simulation.running(self._initial, state, first) as setup,
@@ -232,7 +234,7 @@ class _Job:
             "status": status,
             "task": config["task"]["name"],
             "scheme": self._scheme.name,
-            **{key: config[key] for key in ("clients", "rounds", "seed")},
+            **{key: config[key] for key in ("clients", "rounds", "seed", "engine")},
             "parameters": task.parameters,
             "helpers": len(self._scheme.helpers()),
             "remark": task.remark,

@@ -1,8 +1,9 @@
 """The real protocol between simulated parties, with every byte and second accounted for."""
 
 import logging
+import sys
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 
@@ -23,6 +24,7 @@ from ..strategies._wire import Packet, unwrap
 from ..tasks._task import Arrays, Trained
 from ._costs import Usage
 from ._grid import LocalGrid
+from ._ray import RayGrid
 
 _HISTORY = 8
 _OBSERVER = -2
@@ -46,9 +48,38 @@ class Played:
     helper_exchanges: int
 
 
-def _client_app(train: Train, scheme: Scheme, terms: Terms) -> ClientApp:
+@dataclass(frozen=True)
+class Engine:
+    """Where the nodes run, and what a process of their own needs."""
+
+    name: str = "local"
+    warm_ups: Sequence[Callable[[], object]] = ()
+    cpus: int = 1
+    gpu: bool = False
+
+    def grid(self, train: Train, scheme: Scheme, terms: Terms) -> LocalGrid:
+        # Under Ray any actor may get a node's next message, so none can work ahead.
+        app = _client_app(train, scheme, terms, long_lived=self.name == "local")
+        if self.name == "local":
+            return LocalGrid(app, terms.clients, scheme.helpers())
+        return RayGrid(
+            app,
+            terms.clients,
+            scheme.helpers(),
+            address=self.name.partition("@")[2] or None,
+            warm_ups=[scheme.warm_up, *self.warm_ups],
+            cpus=self.cpus,
+            gpu=self.gpu,
+        )
+
+
+def _client_app(train: Train, scheme: Scheme, terms: Terms, long_lived: bool) -> ClientApp:
     mod = secure_mod.configure(
-        accept=scheme.name, min_clients=terms.min_clients, insecure=True, long_lived=True
+        accept=type(scheme),
+        min_clients=terms.min_clients,
+        insecure=True,
+        max_message_bytes=sys.maxsize,
+        long_lived=long_lived,
     )
     app = ClientApp(mods=[replace(mod, _strict=True)])
 
@@ -71,12 +102,19 @@ class Simulation:
     """`steady` promises that every client takes part in every round, which saves memory."""
 
     def __init__(
-        self, scheme: Scheme, terms: Terms, train: Train, sampled: int, rounds: int, steady: bool
+        self,
+        scheme: Scheme,
+        terms: Terms,
+        train: Train,
+        sampled: int,
+        rounds: int,
+        steady: bool,
+        engine: Engine | None = None,
     ) -> None:
         self._scheme, self._terms, self._rounds = scheme, terms, rounds
         self._strategy = FedAvg(min_train_nodes=sampled, min_available_nodes=1)
         self._strategy.fraction_train = 0.0  # Exactly min_train_nodes, with no float to round.
-        self.grid = LocalGrid(_client_app(train, scheme, terms), terms.clients, scheme.helpers())
+        self.grid = (engine or Engine()).grid(train, scheme, terms)
         self.meter = Meter(memory=2 if steady else _HISTORY + 2)
 
     @contextmanager
@@ -99,6 +137,7 @@ class Simulation:
             history=_HISTORY,
             timeout=0,
             resumed=run,
+            max_message_bytes=sys.maxsize,
         )
         with self.grid, self.meter.active(), _quiet(), closing(self._coordinator):
             self._coordinator.convene(first)

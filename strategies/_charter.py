@@ -54,6 +54,18 @@ def read_peers(packet: Packet) -> dict[int, bytes]:
     return {party: key for key, party in peers.items()}
 
 
+def read_proofs(packet: Packet) -> dict[int, object]:
+    """By party, a site's signature on its public key. A site with no long-term key has none."""
+    proofs = {}
+    for pair in take(packet, "proofs", list) if "proofs" in packet else ():
+        match pair:
+            case [int(party), proof]:
+                proofs[party] = proof
+            case _:
+                raise MessageError("malformed message: a signature names no party")
+    return proofs
+
+
 def deal(charter: Charter, identity: Identity, party: int, peers: dict[int, bytes]) -> Packet:
     """Make fresh keys, and seal each client's to it and to its place in the run."""
     seat = Seat(charter.terms, party, identity, peers, charter.context)
@@ -62,7 +74,7 @@ def deal(charter: Charter, identity: Identity, party: int, peers: dict[int, byte
         seat.seal(slot, group_key + secret, b"keys %d" % slot)
         for slot, secret in enumerate(keys.secrets)
     ]
-    return {"public": keys.public, "sealed": sealed}
+    return {"public": keys.public, "digest": hashlib.sha256(keys.public).digest(), "sealed": sealed}
 
 
 def receive(seat: Seat, dealer: int, sealed: bytes) -> tuple[bytes, bytes]:

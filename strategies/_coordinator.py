@@ -1,5 +1,6 @@
 """The server's side of a run: set-up, turns and the last synchronisation."""
 
+import math
 import secrets
 import time
 from dataclasses import dataclass, replace
@@ -18,12 +19,14 @@ from ._metrics import Names
 from ._model import Model
 from ._round import LiveRound, SkippedError
 from ._scheme import Aggregator, Scheme
-from ._setup import Candidate, enrol, greet, welcomes
+from ._setup import Candidate, enrol, failure, greet, welcomes
+from ._sites import PeerList, Peers
 from ._terms import Kind, Terms, Turn
-from ._wire import Packet
+from ._wire import MESSAGE_BYTES, Packet
 
 # Seconds to wait for nodes that the scheme needs beyond the strategy's own minimum.
 _GRACE = 10.0
+LAST_ATTEMPT = 2**16 - 1  # A nonce has two bytes for it.
 
 
 def new_run() -> str:
@@ -56,9 +59,16 @@ class Coordinator:
         history: int = 8,
         timeout: float = 3600,
         resumed: str | None = None,
+        peers: PeerList | None = None,
+        rotate_every: int | None = None,
+        max_message_bytes: int = MESSAGE_BYTES,
     ) -> None:
         self._strategy, self._rounds = strategy, rounds
-        self._link = Link(grid, resumed or new_run(), timeout)
+        self._link = Link(grid, resumed or new_run(), timeout, max_message_bytes)
+        self._peers, self._lifetime = peers, rotate_every or math.inf
+        self._expiry = math.inf  # The first round that needs new keys.
+        self._dealer: int | None = None  # The node that dealt the present keys.
+        self._suspects: set[int] = set()  # Nodes that dealt keys which did not work.
         self.charter = Charter(self._link.run, 0, scheme, terms)
         self.custody: Custody = (
             ClientCustody(None if resumed else start, start.version, history)
@@ -80,6 +90,10 @@ class Coordinator:
         )
         with stage("setup"):
             self._seat(self.charter, self._greet(self.charter, nodes), round_)
+        refused, clients = self._link.refusers, self._clients()
+        willing = len(set(clients) - refused)
+        if refused - set(clients) or willing < self.charter.terms.min_clients:
+            raise failure(self._link, f"{len(refused)} node(s) refused the run's keys.")
 
     def _quorum(self) -> int:
         strategy, terms = self._strategy, self.charter.terms
@@ -95,16 +109,20 @@ class Coordinator:
             time.sleep(min(1, patience))
         return nodes
 
+    def _pinned(self) -> Peers | None:
+        return None if self._peers is None else Peers.load(self._peers)
+
     def _greet(self, charter: Charter, nodes: list[int]) -> list[Candidate]:
-        candidates = greet(self._link, charter, nodes)
+        candidates = greet(self._link, charter, nodes, self._pinned())
         # Silence and damage may pass, so only a refusal is final.
         self._ignored |= self._link.refusers.intersection(nodes)
         self._ignored -= {candidate.node for candidate in candidates}
         return candidates
 
     def _seat(self, charter: Charter, candidates: list[Candidate], round_: int) -> None:
-        roster = enrol(self._link, charter, candidates)
-        aggregator = charter.scheme.aggregator(roster.charter.terms, roster.public)
+        roster, aggregator = enrol(self._link, charter, candidates, self._suspects)
+        self._expiry = round_ + self._lifetime
+        self._dealer = None if roster.dealer is None else roster.nodes[roster.dealer]
         self.charter, self.nodes = roster.charter, roster.nodes
         self._ignored |= {candidate.node for candidate in candidates} - set(self.nodes)
         self.close()
@@ -137,16 +155,23 @@ class Coordinator:
         """A node that is new or has lost its state needs a key, so everybody gets a new one."""
         members, connected = self._present(), list(self._link.grid.get_node_ids())
         strangers = [n for n in connected if n not in self._seated and n not in self._ignored]
-        if not strangers:
+        expired = self._expiry <= round_ <= self._rounds
+        if not (strangers or expired):
             return
         charter = replace(self.charter, attempt=self.charter.attempt + 1)
-        candidates = self._greet(charter, strangers)
-        if candidates and self.custody.settle(self._link, members):
-            candidates += greet(self._link, charter, [n for n in connected if n in self._seated])
-            try:
-                self._seat(charter, sorted(candidates, key=lambda c: c.order), round_)
-            except (ConfigError, MessageError) as error:
-                log.warning("Round %d keeps the old keys: %s", round_, error)
+        try:
+            if charter.attempt > LAST_ATTEMPT:
+                raise ConfigError(f"a run can change its keys {LAST_ATTEMPT:,} times at most.")
+            candidates = self._greet(charter, strangers)
+            if not (candidates or expired):
+                return
+            if not self.custody.settle(self._link, members):
+                raise MessageError("no client has confirmed that it holds the latest model.")
+            seated = [node for node in connected if node in self._seated]
+            candidates += greet(self._link, charter, seated, self._pinned())
+            self._seat(charter, sorted(candidates, key=lambda c: c.order), round_)
+        except (ConfigError, MessageError) as error:
+            log.warning("Round %d keeps the old keys: %s", round_, error)
 
     def _sample(self, turn: Turn) -> list[int]:
         strategy, terms, present = self._strategy, self.charter.terms, self._present()
@@ -185,6 +210,10 @@ class Coordinator:
                 result = self._aggregator.collect(live)
             except (SkippedError, MessageError) as error:
                 log.warning("Round %d (%s) is skipped: %s.", round_, kind, error)
+                if isinstance(error, MessageError) and self._dealer is not None:
+                    # No reply was at fault, which leaves the dealer's public key.
+                    self._suspects.add(self._dealer)
+                    self._expiry = round_
                 return Outcome(turn, asked, [], str(error), link.rejections, {}, [])
             finally:
                 self.custody.doubt([node for node, _ in link.rejections if node in chosen])

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from flwr.app import RecordDict
 
-from ..crypto._errors import MessageError
+from ..crypto._errors import ConfigError, MessageError
 from ..crypto._sealing import Identity, derive, seal, unseal
-from ._charter import Charter, deal, read_peers, receive
+from ._charter import Charter, deal, read_peers, read_proofs, receive
 from ._layout import Arrays
 from ._meter import once, stage
 from ._metrics import Names
@@ -63,14 +63,29 @@ class Applicant:
         peers = read_peers(request)
         if peers.get(party) != identity.public or charter.roles[party:][:1] != [self._role]:
             raise MessageError("foreign message: the seat is another node's")
+        if not all(0 <= other < len(charter.roles) for other in peers):
+            raise MessageError("foreign message: a public key belongs to no party of the run")
+        if pins := self._policy.pins():
+            pins[1].check_helpers(charter.scheme.name, charter.scheme.helpers())
+            pins[1].check_seats(charter, peers, read_proofs(request))
         check_terms(charter.scheme, charter.terms)
         return charter, identity, party, peers
 
     def hello(self, request: Packet) -> Packet:
         charter, identity = self._charter(request), Identity()
         greeting = {"for": [charter.run, charter.attempt], "identity": identity.secret}
+        reply: Packet = {"key": identity.public, "role": self._role}
+        if pins := self._policy.pins():
+            own, peers = pins
+            if peers.sites.get(own.public) != (own.site.name, self._role):
+                raise ConfigError(
+                    f"the peers do not list this node's key as {own.site.name} in the role "
+                    f"{self._role!r}"
+                )
+            peers.check_helpers(charter.scheme.name, charter.scheme.helpers())
+            reply["proof"] = own.vouch(charter, self._role, identity.public)
         self._vault.put("greeting", greeting)
-        return {"key": identity.public, "role": self._role}
+        return reply
 
     def deal(self, request: Packet) -> Packet:
         charter, identity, party, peers = self._place(request)

@@ -63,6 +63,13 @@ def stage(name: str | None, party: int | None = None) -> Iterator[None]:
         meter._switch(outer)
 
 
+def charge(seconds: Seconds) -> None:
+    """Take in what a meter in another process measured."""
+    if meter := _active.get():
+        for account, value in seconds.items():
+            meter._seconds[account] += value
+
+
 def ahead(work: Callable[[], _T]) -> Callable[[], _T]:
     """Start work that can overlap a wait. Under a meter it runs at once, and counts as offline."""
     if _active.get() is None:

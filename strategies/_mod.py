@@ -1,7 +1,8 @@
 """The client mod. It answers the protocol itself, and lets nothing of the owner's through."""
 
 import logging
-from collections.abc import Callable, Collection
+import os
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any
@@ -16,13 +17,12 @@ from ._member import Applicant, Member, Vault
 from ._meter import stage
 from ._metrics import Names, flatten
 from ._model import Model
-from ._policy import Policy
-from ._scheme import Scheme
+from ._policy import ROLE, Accepted, Policy
+from ._sites import File, PeerList
 from ._terms import Turn
-from ._wire import RECORD, Packet, take, unwrap, wrap
+from ._wire import MESSAGE_BYTES, RECORD, Packet, check_size, take, unwrap, wrap
 
 CONFIG = f"{RECORD}.config"
-ROLE = "blindsum-role"
 _log = logging.getLogger("flwr")
 
 
@@ -43,9 +43,13 @@ class SecureMod:
     def configure(
         self,
         *,
-        accept: str | type[Scheme] | Collection[str | type[Scheme]] | None = None,
+        accept: Accepted | Collection[Accepted] | None = None,
         min_clients: int = 3,
         insecure: bool = False,
+        key: File | None = None,
+        peers: PeerList | None = None,
+        sparse: bool | None = None,
+        max_message_bytes: int = MESSAGE_BYTES,
         on_model: Callable[[ArrayRecord, Context], object] | None = None,
         role: Callable[[Context], str] | None = None,
         long_lived: bool = False,
@@ -53,29 +57,45 @@ class SecureMod:
         """A new mod with the owner's choices.
 
         Args:
-            accept: The schemes to take part in, by name or as classes. By default, all that are
-                installed, apart from the baselines.
+            accept: The schemes to take part in, as names, classes, or mappings of `name` and the
+                settings to insist on. By default, all that are installed but the baselines.
             min_clients: The smallest sum that this node lets anyone open.
             insecure: Also accept parameters below today's minimum.
+            key: This site's key file, from `blindsum keys new`. It needs `peers`.
+            peers: The file that lists the consortium's sites, or its lines. The node then shares
+                keys with no other party.
+            sparse: Whether to take part in sparse runs. By default, only if no peers are pinned.
+            max_message_bytes: Refuse a larger message or model.
             on_model: Called with the final model and the node's context.
             role: Says whether a node is a "client" or one of a scheme's helpers. By default,
                 the node's `blindsum-role` setting does.
             long_lived: This process handles all of a node's messages, so it may work ahead.
         """
-        names = [accept] if isinstance(accept, str | type) else accept
-        policy = Policy(None if names is None else tuple(names), min_clients, insecure)
+        names = [accept] if isinstance(accept, str | type | Mapping) else accept
+        policy = Policy(
+            None if names is None else tuple(names),
+            min_clients,
+            insecure,
+            key,
+            peers if peers is None or isinstance(peers, str | os.PathLike) else tuple(peers),
+            sparse,
+            max_message_bytes,
+        )
         pantries = {} if long_lived else None
         return replace(self, _policy=policy, _on_model=on_model, _role=role, _pantries=pantries)
 
     def __call__(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-        if "plain" in self._policy.accepted() and RECORD not in message.content:
-            return call_next(message, context)
         who = f"client {context.node_config.get('partition-id', context.node_id)}"
         try:
-            if RECORD not in message.content:
+            policy = self._policy.on_node(context.node_config)
+            check_size(message.content, policy.max_message_bytes)
+            if RECORD in message.content:
+                request = unwrap(message.content)
+                reply = self._answer(policy, request, message, context, call_next)
+                echo = {"run": request["run"], "ask": request.get("ask"), "node": context.node_id}
+                return Message(wrap(reply | echo), reply_to=message)
+            if not policy.passes_clear:
                 raise InputError("the server does not use SecureAggregation, so nothing is sent")
-            request = unwrap(message.content)
-            reply = self._answer(request, message, context, call_next)
         except Exception as error:
             cause = error.__cause__ if isinstance(error, _OwnersError) else None
             if isinstance(error, InputError):
@@ -91,15 +111,20 @@ class SecureMod:
                 )
                 _log.exception("blindsum could not answer a message.")
             return Message(Error(ErrorCode.MOD_FAILED_PRECONDITION, reason), reply_to=message)
-        echo = {"run": request["run"], "ask": request.get("ask"), "node": context.node_id}
-        return Message(wrap(reply | echo), reply_to=message)
+        return call_next(message, context)
 
     def _answer(
-        self, request: Packet, message: Message, context: Context, call_next: ClientAppCallable
+        self,
+        policy: Policy,
+        request: Packet,
+        message: Message,
+        context: Context,
+        call_next: ClientAppCallable,
     ) -> Packet:
         vault, run, action = Vault(context.state), take(request, "run", str), request.get("do")
         role = self._role(context) if self._role else str(context.node_config.get(ROLE, "client"))
-        applicant, reply = Applicant(vault, self._policy, role), {}
+        policy.accepted()  # A process that is new to the run must know the scheme's class.
+        applicant, reply = Applicant(vault, policy, role), {}
         if action == "hello":
             return applicant.hello(request) | {"rank": context.node_config.get("partition-id")}
         if action == "deal":

@@ -1,5 +1,6 @@
 """One turn, as a scheme's aggregator sees it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from flwr.app import ConfigRecord
@@ -54,6 +55,17 @@ class LiveRound:
             head = {"do": "step", "turn": self.turn, "step": step, "upload": upload, "body": body}
             return head | {"news": self._custody.news(node), "keys": self._keys} if first else head
 
+        backers: dict[tuple[object, ...], set[int]] = defaultdict(set)
+
+        def vote(node: int, reply: Packet) -> bool:
+            """The round's metrics are the first that enough clients for a sum agree on."""
+            names = _metrics.read_names(reply)
+            agreed = backers[tuple(names)]
+            agreed.add(node)
+            if len(agreed) > len(backers.get(tuple(self.names or ()), ())) or self.names is None:
+                self.names = names
+            return len(agreed) >= self.terms.min_clients
+
         def receive(node: int, reply: Packet) -> None:
             self._custody.hear(node, reply)
             names = _metrics.read_names(reply) if first else self.names or []
@@ -62,12 +74,13 @@ class LiveRound:
                 raise MessageError(f"its metrics {theirs} differ from the others' {ours}")
             self.extras = self.terms.layout.counters + _metrics.count(names)
             absorb(self._parties[node], take(reply, "body", dict))
-            self.names = names
 
         self._require(len(self.slots))
         nodes = [self._nodes[slot] for slot in self.slots]
         kind, config = (self.turn.kind, self._config) if first else ("train", None)
-        accepted = self._link.exchange(nodes, packet, receive, kind, config)
+        accepted = self._link.exchange(
+            nodes, packet, receive, kind, config, vote if first else None
+        )
         self.slots = [slot for slot in self.slots if self._nodes[slot] in accepted]
         if upload:
             self.uploaded = self.slots

@@ -1,5 +1,6 @@
 """The Flower strategy."""
 
+import os
 import secrets
 from collections.abc import Callable, Collection
 from contextlib import closing
@@ -12,7 +13,7 @@ from flwr.serverapp.strategy import FedAvg, Result, Strategy
 
 from ..crypto._errors import ConfigError
 from . import _registry
-from ._coordinator import Coordinator
+from ._coordinator import LAST_ATTEMPT, Coordinator
 from ._custody import ServerCustody
 from ._layout import Layout
 from ._link import log
@@ -20,7 +21,9 @@ from ._model import Model
 from ._optimizer import Optimizer
 from ._scheme import Scheme, breaches, check_terms, needs_flag
 from ._settings import check_flag, check_number, check_whole, unknown
+from ._sites import PeerList, Peers
 from ._terms import Terms
+from ._wire import MESSAGE_BYTES
 
 
 def check_security(scheme: Scheme, terms: Terms, insecure: bool) -> None:
@@ -48,6 +51,9 @@ class SecureAggregation(Strategy):
         buffers: Tensors that take the plain mean in place of the optimiser's step. Integer
             tensors and BatchNorm's running statistics always do.
         history: How many encrypted sums the server keeps for clients that missed rounds.
+        peers: The sites' list of peers, or its lines. Other nodes are then left out of the run.
+        rotate_every: The rounds after which everybody gets new keys.
+        max_message_bytes: Reject a larger reply.
         settings: The scheme's own settings, such as `bits`.
     """
 
@@ -64,6 +70,9 @@ class SecureAggregation(Strategy):
         min_per_coordinate: int = 1,
         buffers: Collection[str] = (),
         history: int = 8,
+        peers: PeerList | None = None,
+        rotate_every: int | None = None,
+        max_message_bytes: int = MESSAGE_BYTES,
         **settings: Any,
     ) -> None:
         optimizer = Optimizer.of(strategy)
@@ -74,6 +83,9 @@ class SecureAggregation(Strategy):
                     f"{hook} needs each client's metrics, and only their weighted mean is opened."
                 )
         check_whole("history", history, 1)
+        check_whole("max_message_bytes", max_message_bytes, 1)
+        if rotate_every is not None:
+            check_whole("rotate_every", rotate_every, 1)
         self._scheme = _registry.build(scheme, settings)
         seed = secrets.randbits(63) if seed is None else seed
         self._terms = Terms(
@@ -89,6 +101,10 @@ class SecureAggregation(Strategy):
         check_security(self._scheme, self._terms, insecure)
         check_terms(self._scheme, self._terms)
         self._buffers, self._history = buffers, history
+        self._rotate_every, self._limit = rotate_every, max_message_bytes
+        self._peers = peers if peers is None or isinstance(peers, str | os.PathLike) else [*peers]
+        if self._peers is not None:
+            Peers.load(self._peers).check_helpers(self._scheme.name, self._scheme.helpers())
 
     def summary(self) -> None:
         threats = self._scheme.threat_model()
@@ -110,6 +126,10 @@ class SecureAggregation(Strategy):
         """As Flower's `Strategy.start`. Where the clients hold the model, `arrays` stays empty."""
         check_whole("num_rounds", num_rounds, 0)
         check_number("timeout", timeout)
+        if self._rotate_every and num_rounds > self._rotate_every * LAST_ATTEMPT:
+            raise ConfigError(
+                f"A run can change its keys {LAST_ATTEMPT:,} times at most. Raise rotate_every."
+            )
         if evaluate_fn and self._scheme.clients_open:
             raise ConfigError(
                 f"evaluate_fn needs the model, and under {self._scheme.name} the server never has "
@@ -164,6 +184,9 @@ class SecureAggregation(Strategy):
             rounds,
             history=self._history,
             timeout=timeout,
+            peers=self._peers,
+            rotate_every=self._rotate_every,
+            max_message_bytes=self._limit,
         )
 
     def _only_start(self, *args: Any, **kwargs: Any) -> NoReturn:

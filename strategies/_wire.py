@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -17,6 +17,8 @@ RECORD = "blindsum"
 _FORMAT = "blindsum/1"
 _NUMERIC = re.compile(r"[<|][biuf][1248]")
 _T = TypeVar("_T")
+MESSAGE_BYTES = 2**31  # The default of `max_message_bytes`.
+_JSON_BYTES = 2**26  # Parsed JSON takes many times the room of its text.
 
 
 def _split(packet: Packet) -> list[bytes]:
@@ -37,6 +39,8 @@ def _split(packet: Packet) -> list[bytes]:
 
 
 def _assemble(blobs: list[bytes]) -> Packet:
+    if blobs and len(blobs[0]) > _JSON_BYTES:
+        raise MessageError(f"oversized message: its JSON has more than {_JSON_BYTES:,} bytes")
     # Each part is named once and in order, so a packet is never larger than its bytes.
     unread = list(range(len(blobs) - 1, 0, -1))
 
@@ -88,6 +92,22 @@ def from_record(record: object) -> Packet:
 
 def wrap(packet: Packet) -> RecordDict:
     return RecordDict({RECORD: to_record(packet)})
+
+
+def _size(value: object) -> int:
+    """Flower's own `count_bytes` raises on an empty text or list."""
+    if isinstance(value, Mapping):
+        return sum(len(name) + _size(item) for name, item in value.items())
+    if isinstance(value, list):
+        return sum(map(_size, value))
+    data = value.data if isinstance(value, Array) else value
+    return len(data) if isinstance(data, bytes | str) else 8
+
+
+def check_size(content: RecordDict, limit: int) -> None:
+    """Counts the bytes that Flower delivered, without parsing or copying any."""
+    if (size := _size(content)) > limit:
+        raise MessageError(f"oversized message: {size:,} bytes, and max_message_bytes is {limit:,}")
 
 
 def unwrap(content: RecordDict) -> Packet:
