@@ -12,10 +12,12 @@ from ..tasks._task import DataError
 _COMMANDS = {
     "run": ("[-m] [KEY=VALUE ...]", "Train under one scheme. -m sweeps over a,b,c values."),
     "compare": ("['schemes=[A,B]'] [KEY=VALUE ...]", "Train under each scheme, then tabulate."),
-    "cost": ("DIR... [network=NET] [target=0.9]", "Project finished runs' time and money."),
+    "cost": ("DIR... [network=NET] [accelerator=CARD] [target=0.9]", "Project time and money."),
     "report": ("DIR... [out=DIR] [network=NET] [target=0.9]", "Write an HTML page and tables."),
+    "reproduce": ("[NAME...] [budget=paper] [out=DIR]", "Set our figures beside a paper's."),
     "check": ("scheme=NAME [scheme.KEY=VALUE ...]", "Test a scheme against the nine rules."),
     "list": ("[SCHEME]", "Show schemes with their threat models, and the other choices."),
+    "keys": ("new FILE site=NAME [role=ROLE] | show FILE | check PEERS", "Manage a site's key."),
     "bench": ("NAME [--quick]", "Time a cipher beside its peers."),
 }
 _EXAMPLES = """Examples:

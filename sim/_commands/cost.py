@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from .._accelerators import Accelerator
 from .._estimate import estimate
 from .._network import Network
 from .._records import named_runs
@@ -11,11 +12,13 @@ from ._arguments import folders_and_options
 
 
 def main(arguments: Sequence[str]) -> int:
-    folders, options = folders_and_options(arguments, ("network", "target"))
+    folders, options = folders_and_options(arguments, ("network", "target", "accelerator"))
     network, target = Network.load(options.get("network", "wan40")), options.get("target")
+    card = Accelerator.load(options["accelerator"]) if "accelerator" in options else None
+    where = f"{network.name} with {card.name}" if card else network.name
     stages, totals = [], []
     for name, run in named_runs(*folders).items():
-        figures = estimate(run, network, target)
+        figures = estimate(run, network, target, card)
         times = figures["round_seconds"]
         stages.append([name, *(seconds(times[stage]) for stage in (*STAGES, "total", "server"))])
         totals.append(
@@ -28,7 +31,7 @@ def main(arguments: Sequence[str]) -> int:
             ]
         )
     show(
-        f"A client's mean round on {network.name} (projected)",
+        f"A client's mean round on {where} (projected)",
         ["run", *STAGES, "round", "server"],
         stages,
         ["The server's work is part of the clients' idle time."],
@@ -37,6 +40,9 @@ def main(arguments: Sequence[str]) -> int:
         f"{f'Until {target:.1%} accuracy' if target else 'The whole run'} (projected)",
         ["run", "rounds", "time", "traffic", "machines", "egress", "total"],
         totals,
-        [f"Set-up is left out. Prices: {network.prices}."],
+        [
+            f"Set-up is left out. Prices: {network.prices}."
+            + " The cards are not priced." * bool(card)
+        ],
     )
     return 0
