@@ -1,0 +1,16 @@
+# @package _global_
+# A round at 8, 16 and 32 bits.
+defaults: [/experiment/batchcrypt/_shared, _self_]
+kind: round
+settings: ${shared.round}
+rows:
+  model: { LSTM: "${shared.models.LSTM}" }
+  bits:
+    "8": { scheme: batchcrypt, scheme.bits: 8, sample: "${shared.batchcrypt.sample}" }
+    "16": ${shared.batchcrypt}
+    "32": { scheme: batchcrypt, scheme.bits: 32, sample: "${shared.batchcrypt.sample}" }
+columns:
+  { encrypt: encrypt, idle: idle, decrypt: decrypt, aggregate: aggregate, round: round, all traffic: all_bytes }
+plot: { bars: [encrypt, idle, decrypt, aggregate], unit: seconds, log: true }
+notes: ["${shared.about}", "The paper's bars are not shown, so ours stand alone."]
+left_out: { quick: 50 rounds a case and the cipher on the whole model., paper: 50 rounds a case. }

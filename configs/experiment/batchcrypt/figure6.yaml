@@ -1,0 +1,45 @@
+# @package _global_
+# Model quality at 8, 16 and 32 bits.
+kind: training
+# BatchCrypt is exact, so clear sums of its integers train the very model that Paillier would.
+settings: { recipe: gradient, execution: projected, clients: 9 }
+rows:
+  model: # The paper's longest run of each, at 53, 44 and 18 rounds an epoch.
+    FMNIST:
+      quick: { task: fashion_mnist, rounds: 40, score_every: 5 }
+      paper: { task: fashion_mnist, rounds: 6466, score_every: 53 }
+    CIFAR:
+      quick:
+        { task: cifar10_alexnet, optimizer.eta: 1.0e-4, clients: 3, rounds: 3, task.batch_size: 16, task.test_subset: 200 }
+      paper: { task: cifar10_alexnet, optimizer.eta: 1.0e-4, rounds: 12540, score_every: 44 }
+    LSTM:
+      quick:
+        { task: tiny_shakespeare_gru, optimizer.eta: 1.0e-3, clients: 3, rounds: 2, task.batch_size: 2, task.test_subset: 4 }
+      paper: { task: tiny_shakespeare_gru, optimizer.eta: 1.0e-3, rounds: 522, score_every: 18 }
+  bits:
+    plain: { scheme: plain }
+    "8": { scheme: batchcrypt, scheme.bits: 8 }
+    "16": { scheme: batchcrypt, scheme.bits: 16 }
+    "32": { scheme: batchcrypt, scheme.bits: 32 }
+columns: { rounds: rounds, best accuracy: best_accuracy, least training loss: train_loss }
+published:
+  columns: [best accuracy, least training loss]
+  FMNIST/plain: [88.62%, null]
+  FMNIST/8: [88.67%, null]
+  FMNIST/16: [88.37%, null]
+  FMNIST/32: [88.58%, null]
+  CIFAR/plain: [73.97%, null]
+  CIFAR/8: [71.47%, null]
+  CIFAR/16: [74.04%, null]
+  CIFAR/32: [73.91%, null]
+  LSTM/plain: [null, 0.0357]
+  LSTM/8: [null, 0.1359]
+  LSTM/16: [null, 0.0335]
+  LSTM/32: [null, 0.0386]
+plot: { curves: { default: accuracy, LSTM: train_loss } }
+notes:
+  - The codec is real and the sums are clear, as in the paper. Adam steps on the mean gradient, where
+    the paper has RMSprop for CIFAR. Its curves are not shown, and its text gives their peaks.
+left_out:
+  quick: nearly all training. FMNIST gets under one epoch, and the others a few small steps on three clients.
+  paper: null

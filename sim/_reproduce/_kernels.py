@@ -1,0 +1,91 @@
+"""The kinds of experiment that time or size a cipher's own calls, with no protocol around them."""
+
+import math
+
+import numpy as np
+
+from ...crypto import _rsa as rsa
+from ...crypto._falkor import Masking, derive_seed, new_key
+from ...crypto._falkor_gpu import find_gpu
+from ...crypto._operations import Counts, counting
+from ...crypto._transcipher import CLIENT_KEY, EVALUATION_KEYS, Dealer, Flhhe
+from ...crypto.paillier import generate_keypair
+from .._accelerators import Accelerator, presets
+from .._bench import interleave
+from ._experiment import Case
+from ._rounds import model
+from ._store import MEASURED, PROJECTED, Result, Store
+
+
+def masks(store: Store, case: Case) -> Result:
+    """A Falkor server's sum of masks, whose time is in proportion to the clients."""
+    clients, words, gpu = case["masks"], case["values"], find_gpu()
+    timed = min(clients, case["sample"] or clients)
+
+    def work() -> dict[str, float]:
+        masking, keys = Masking(words, b"reproduce"), [new_key() for _ in range(timed)]
+        calls = {"core": lambda: masking.mask_sum(keys, threads=1)}
+        if gpu:
+            calls["gpu"] = lambda: gpu.sum_streams(
+                (derive_seed(k, masking.nonce) for k in keys), words
+            )
+        return interleave(calls, case["repeats"])
+
+    seconds = store.measure("masks", [timed, words, case["repeats"], bool(gpu)], work)
+    figures = {name: spent * clients / timed for name, spent in seconds.items()}
+    figures["core_gb_rate"] = timed * words * 8 / seconds["core"] / 1e9
+    result = Result().add(MEASURED if timed == clients else PROJECTED, figures)
+    if not gpu:
+        result.notes.append("No GPU was measured: that takes an NVIDIA device and the gpu extra.")
+    if "task" in case:
+        task = model(store, case)
+        train = task["step"] * case["rows"] / clients / case["task.batch_size"]
+        totals = {f"total_{k}": (train + figures[k]) * case["rounds"] for k in seconds}
+        result.add(PROJECTED, {"train": train, **totals})
+        result.notes += filter(None, [task["remark"]])
+    return result
+
+
+def operations(store: Store, case: Case) -> Result:
+    """One of FLASH's nine operations on one core, and on each accelerator."""
+    count, name = case["values"], case["operation"]
+
+    def work() -> Counts:
+        public, private = generate_keypair(2048, workers=1)
+        signer, rng = rsa.PrivateKey.generate(2048, workers=1), np.random.default_rng(0)
+        counts: Counts = {}
+        # The first turn builds the tables and compiles the kernels.
+        for size, tally in ((math.isqrt(count), None), (count, counts)):
+            factors = rng.integers(2**31, 2**32, (size, 8))
+            digests = signer.public.digests(b"%d" % i for i in range(size))
+            with counting(tally):
+                hidden = public.encrypt(factors[:, 0])
+                private.decrypt(hidden + hidden)
+                _ = hidden * factors[:, 0], hidden @ factors, hidden.histogram(factors % 32, 32)
+                blinded, blinds = signer.public.blind(digests)
+                signer.public.unblind(signer.sign(blinded), blinds)
+        return counts
+
+    counted = store.measure("operations", count, work)[name]
+    cards = {card: Accelerator.load(card).rates.get(name) for card in presets()}
+    result = Result().add(MEASURED, {"core_rate": counted["count"] / counted["seconds"]})
+    return result.add(PROJECTED, {f"{card}_rate": rate for card, rate in cards.items()})
+
+
+def keys(store: Store, case: Case) -> Result:
+    """The sizes of what FLHHE's dealer hands out."""
+
+    def work() -> dict[str, int]:
+        dealer = Dealer(params := Flhhe(case["clients"]))
+        key, encrypted = dealer.enrol(0)
+        relinear, rotation = params.parse(dealer.evaluation_keys(), EVALUATION_KEYS, "keys").parts
+        _, symmetric, secret = params.parse(key.to_bytes(), CLIENT_KEY, "key").parts
+        return {
+            "relinearisation_bytes": len(relinear),
+            "rotation_bytes": len(rotation),
+            "secret_bytes": len(secret),
+            "symmetric_bytes": len(symmetric),
+            "encrypted_bytes": len(encrypted),
+        }
+
+    return Result().add(MEASURED, store.measure("keys", case["clients"], work))
