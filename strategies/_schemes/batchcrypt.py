@@ -21,6 +21,8 @@ from .._settings import check_flag, check_whole
 from .._terms import Terms, Turn
 from ._paillier_base import PaillierScheme, private_key, public_key
 
+_RANGE_BITS = 12  # Ranges are rounded outwards to so many significant bits.
+
 
 def _floats(data: bytes, count: int) -> NDArray[np.float64]:
     if len(data) != 8 * count:
@@ -68,7 +70,10 @@ class _ClearRanges(Ranges):
         bounds = [(layer.min(), layer.max()) if len(layer) else (0, 0) for layer in layers]
         weighted = np.array(bounds, "<f8").T * update.weight
         check_spans(np.abs(weighted).max(axis=0), seat.terms)
-        return weighted.tobytes()
+        # Exact products would have the sample count as their common divisor.
+        fraction, exponent = np.frexp(weighted)
+        coarse = np.copysign(np.ceil(np.ldexp(np.abs(fraction), _RANGE_BITS)), fraction)
+        return np.ldexp(coarse, exponent - _RANGE_BITS).astype("<f8").tobytes()
 
     def pool(self, terms: Terms) -> Accumulator:
         return _Extremes(terms.layout.sizes, self.bits)
@@ -121,7 +126,10 @@ class BatchCrypt(PaillierScheme):
 
     def threat_model(self) -> ThreatModel:
         threats = super().threat_model()
-        leak = "to the server: each client's extremes in each tensor, times its sample count"
+        leak = (
+            "to the server: each client's extremes in each tensor, times its sample count, to "
+            f"{_RANGE_BITS} bits; in a tensor of one or two values those are the values"
+        )
         return replace(threats, server_sees="each client's ranges", leaks=(leak, *threats.leaks))
 
     def batcher(self, clients: int) -> Batcher:
@@ -155,6 +163,7 @@ class BatchCrypt(PaillierScheme):
         # The most by which dACIQ's threshold exceeds a layer's largest magnitude.
         values = max(terms.min_clients * min(terms.layout.sizes, default=1), 2)
         stretch = max(1, clipping_ratio(self.bits) * 1.081 / math.sqrt(2 * math.log(values)))
+        stretch *= 1 + 2.0 ** (1 - _RANGE_BITS)
         return ErrorBound(MARGIN * stretch * terms.clients / self.levels(terms.clients))
 
     def block(self, terms: Terms) -> Block:

@@ -5,6 +5,7 @@ With labels y = ±1, the loss's Taylor series to second order is log 2 - 1/2 + r
 residual r = z - 2y of a logit z. So the gradient is linear in the parties' shares of z.
 """
 
+import logging
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,9 @@ from ._table import Table, aligned, spreads, standardised
 ARBITER = 2
 _LOGIT_BITS, _SQUARES_BITS = 24, 80
 _GRADIENTS, _LOSS = "computing gradients", "computing loss"
+
+# A label is one bit, and each entry of a gradient holds 24 bits or more about them.
+_ROWS_FOR_LABELS = 30
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,14 @@ class VerticalLogreg:
                 f"A batch has {len(batches[-1])} rows, and a party with {x.shape[1]} weights could "
                 f"solve its gradient for the other's values. It needs {2 * x.shape[1]}: raise "
                 "task.batch_size, or use more rows or fewer columns."
+            )
+        if not guest and len(batches[-1]) < _ROWS_FOR_LABELS * x.shape[1]:
+            logging.getLogger("blindsum").warning(
+                "With %d rows a batch and %d columns, the host may be able to solve its gradient "
+                "for the labels. Use %d rows a batch or more on real data.",
+                len(batches[-1]),
+                x.shape[1],
+                _ROWS_FOR_LABELS * x.shape[1],
             )
         weights, steps = np.zeros(x.shape[1]), 0
         party.model |= {"mean": mean, "scale": scale}

@@ -29,8 +29,10 @@ _ENCRYPTED = {
         "the arbiter with one party opens the other's logits, and with the host the labels",
         (
             _IDS,
-            "each party learns its own gradient for each batch: the host's first is its columns' "
-            "covariance with the labels, and shows the label of a row that alone has a category",
+            "each party learns its own gradient for each batch",
+            "the host's first gradient is one exact equation in the batch's labels for each of its "
+            "columns: it gives the label of a row that alone has a category, and below about 30 "
+            "rows a column it can determine every label of the batch",
             "the guest learns each batch's loss",
             "the arbiter learns each party's number of columns",
             _TRAFFIC,
@@ -58,6 +60,8 @@ _ENCRYPTED = {
         "the arbiter with the first client opens each client's gradient",
         (
             "the first client learns the totals over the others: rows, loss, gradient and Hessian",
+            "those totals hold each category's mean row and label, hence the whole row of anyone "
+            "who alone has a category",
             "every client learns the columns' means, deviations and categories",
             _TRAFFIC,
         ),

@@ -1,5 +1,7 @@
 """The public-key and lattice schemes, through the whole protocol."""
 
+import math
+
 import numpy as np
 import pytest
 from flwr.serverapp.strategy import FedAdam
@@ -9,6 +11,7 @@ from blindsum.crypto._errors import ConfigError
 from blindsum.sim import secure_mean
 from blindsum.strategies import _registry
 from blindsum.strategies._layout import Layout
+from blindsum.strategies._schemes import batchcrypt
 from blindsum.strategies._terms import Terms
 from support import Federation
 
@@ -83,3 +86,17 @@ def test_a_short_key_needs_the_flag_and_is_marked(name):
     result = secure_mean(updates, name, key_bits=1024, insecure=True)
     assert_allclose(result.value, updates[0], atol=1e-3)
     assert result.insecure == ["rule 9: a 1024-bit modulus, below 2048"]
+
+
+def test_batchcrypts_ranges_do_not_have_the_sample_count_as_a_factor(monkeypatch):
+    surveys, add = [], batchcrypt._Extremes.add
+    monkeypatch.setattr(
+        batchcrypt._Extremes, "add", lambda pool, data: surveys.append(data) or add(pool, data)
+    )
+    rng, weights = np.random.default_rng(0), [1237, 4821, 359]
+    updates = [{name: rng.standard_normal(9, np.float32) for name in "abcd"} for _ in weights]
+    secure_mean(updates, "batchcrypt", weights)
+    numerators = [[x.as_integer_ratio()[0] for x in np.frombuffer(data)] for data in surveys]
+    assert [
+        math.gcd(*row) % weight > 0 for row, weight in zip(numerators, weights, strict=True)
+    ] == [True] * 3
