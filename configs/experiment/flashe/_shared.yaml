@@ -10,10 +10,12 @@ shared:
     quantized: { scheme: quantized, repeats: { quick: 3, paper: 50 } }
     flashe: { scheme: flashe, repeats: { quick: 3, paper: 50 } }
     paillier: { scheme: paillier, scheme.params: paper, sample: { quick: 65536, paper: null } }
-    bfv: { scheme: bfv, scheme.params: paper }
-    ckks: { scheme: ckks, scheme.params: paper }
+    bfv: { scheme: bfv, scheme.params: paper, sample: { quick: 65536, paper: null } }
+    ckks: { scheme: ckks, scheme.params: paper, sample: { quick: 65536, paper: null } }
   real: # The smallest model takes every cipher in full.
     ResNet/paillier: { sample: null }
+    ResNet/bfv: { sample: null }
+    ResNet/ckks: { sample: null }
   sparse:
     quantized: { scheme: quantized, sparsity: 0.9 }
     flashe: { scheme: flashe, sparsity: 0.9 }
@@ -22,6 +24,6 @@ shared:
   clear: The paper's Plain is quantized, and its FV is bfv. Updates are random, in the model's shapes.
   epoch: A round is an epoch. Its training time is scaled from timed steps, once for all schemes.
   left_out:
-    quick: 50 rounds a case, and Paillier on the whole of the two larger models.
+    quick: 50 rounds a case, and Paillier, BFV and CKKS on the whole of the two larger models.
     paper: null
   sparse_left_out: Paillier on a whole model, which would take hours.
