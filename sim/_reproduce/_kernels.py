@@ -26,9 +26,8 @@ def masks(store: Store, case: Case) -> Result:
         masking, keys = Masking(words, b"reproduce"), [new_key() for _ in range(timed)]
         calls = {"core": lambda: masking.mask_sum(keys, threads=1)}
         if gpu:
-            calls["gpu"] = lambda: gpu.sum_streams(
-                (derive_seed(k, masking.nonce) for k in keys), words
-            )
+            streams = gpu.sum_streams
+            calls["gpu"] = lambda: streams((derive_seed(k, masking.nonce) for k in keys), words)
         return interleave(calls, case["repeats"])
 
     seconds = store.measure("masks", [timed, words, case["repeats"], bool(gpu)], work)

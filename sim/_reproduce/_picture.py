@@ -29,7 +29,8 @@ def picture(sheet: Sheet) -> bytes:
         if plot.get("log"):
             axes.set_yscale("log")
         axes.grid(alpha=0.3, axis="y")
-        axes.legend(frameon=False, fontsize="small")
+        if index == len(panels):
+            axes.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     figure.suptitle(f"{experiment.name}: {experiment.title} (budget={experiment.budget})")
     if draw is not _curves:
         figure.supxlabel(_CAPTION, fontsize="small")
@@ -57,10 +58,11 @@ def _bars(axes: Any, sheet: Sheet, cases: dict[Labels, Labels], plot: Any) -> No
 def _lines(axes: Any, sheet: Sheet, cases: dict[Labels, Labels], plot: Any) -> None:
     """The last axis of rows runs along the bottom."""
     series = [list(v) for _, v in itertools.groupby(cases, lambda x: x[:-1])]
-    for index, (own, title) in enumerate(itertools.product(series, plot["lines"])):
+    titles: list[str] = plot["lines"]
+    for index, (own, title) in enumerate(itertools.product(series, titles)):
         points = [(x[-1], value) for x in own if (value := sheet.ours(cases[x], title))]
         if points:
-            label = ", ".join([*own[0][:-1], *[title] * (len(plot["lines"]) > 1)]) or title
+            label = ", ".join([*own[0][:-1], *[title] * (len(titles) > 1)]) or title
             xs, ys = [x for x, _ in points], [value.number for _, value in points]
             axes.plot(xs, ys, ".-", color=f"C{index}", label=label)
         for x, value in points:
