@@ -8,6 +8,7 @@ import secrets
 import site
 import sys
 import tempfile
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -71,6 +72,7 @@ def _connected(address: str | None) -> Iterator[None]:
                 starting.enter_context(mock.patch.dict(os.environ, environment))
                 # Ray read its variable when it was imported.
                 lasting.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+            starting.enter_context(warnings.catch_warnings(action="ignore", category=FutureWarning))
             lasting.callback(ray.shutdown)
             try:
                 ray.init(
@@ -101,7 +103,7 @@ class _Node:
 
     def _load(self) -> tuple[App, Meter]:
         import ray
-        from ray import cloudpickle
+        from ray.cloudpickle import cloudpickle
 
         if self.name not in _loaded:
             app, warm_ups = cloudpickle.loads(ray.get(self.parcel))
@@ -147,7 +149,7 @@ class RayGrid(LocalGrid):
 
     def __enter__(self) -> Self:
         import ray
-        from ray import cloudpickle
+        from ray.cloudpickle import cloudpickle
 
         with ExitStack() as stack:
             stack.enter_context(_connected(self._address))

@@ -71,7 +71,7 @@ class SecureMod:
                 the node's `blindsum-role` setting does.
             long_lived: This process handles all of a node's messages, so it may work ahead.
         """
-        names = [accept] if isinstance(accept, str | type | Mapping) else accept
+        names: Any = [accept] if isinstance(accept, str | type | Mapping) else accept
         policy = Policy(
             None if names is None else tuple(names),
             min_clients,

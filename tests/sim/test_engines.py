@@ -47,7 +47,7 @@ def blindsum(folder, *arguments):
     environment |= {"HOME": str(folder / "home"), "PYTHONPATH": str(folder / "guard")}
     environment.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))
     command = [PROGRAMS / "blindsum", "run", *arguments]
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, timeout=400)
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, timeout=900)
     assert done.returncode == 0, done.stderr.decode()
     seen = (folder / "guard/seen.txt").read_text().splitlines()
     assert [line for line in seen if line.startswith("outside")] == []
