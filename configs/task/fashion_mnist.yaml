@@ -5,8 +5,8 @@ download: true
 subset: null
 test_subset: null
 optimizer: sgd
-lr: 0.05
-momentum: 0.9
+lr: 0.1
+momentum: 0.0 # With 0.9, skewed clients overshoot and accuracy swings from round to round.
 batch_size: 128
 epochs: 1
 steps: null
