@@ -1,8 +1,8 @@
 """From what each party used to the figures of a round."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..strategies._meter import SERVER, Seconds
@@ -20,15 +20,24 @@ class Usage:
     seconds: Seconds
     sent: Counter[int]
     received: Counter[int]
+    roles: Sequence[str] = ()  # The helpers'.
 
     def __add__(self, other: "Usage") -> "Usage":
         seconds = dict(self.seconds)
         for key, value in other.seconds.items():
             seconds[key] = seconds.get(key, 0) + value
-        return Usage(self.clients, seconds, self.sent + other.sent, self.received + other.received)
+        sent, received = self.sent + other.sent, self.received + other.received
+        return replace(self, seconds=seconds, sent=sent, received=received)
 
     def _time(self, parties: Iterable[int], *stages: str) -> float:
         return sum(self.seconds.get((party, name), 0.0) for party in parties for name in stages)
+
+    def _helping(self) -> float:
+        """Helpers of one role work side by side, and one role after another."""
+        slowest: dict[str, float] = {}
+        for party, role in enumerate(self.roles, self.clients):
+            slowest[role] = max(slowest.get(role, 0), self._time([party], "aggregate", "protocol"))
+        return sum(slowest.values(), 0.0)
 
     def figures(self, asked: int, summed: Collection[int]) -> Figures:
         """Sending is a mean over the clients in the sum, and fetching over all that were asked."""
@@ -43,9 +52,7 @@ class Usage:
             "aggregate": self._time([SERVER], "aggregate"),
             "apply": self._time(clients, "apply") / asked + self._time([SERVER], "apply"),
             "protocol": self._time(clients, "protocol") / asked,
-            "helpers": max(
-                (self._time([h], "aggregate", "protocol") for h in helpers), default=0.0
-            ),
+            "helpers": self._helping(),
             "offline": self._time(clients, "offline") / asked,
             "server_offline": self._time([SERVER, *helpers], "offline"),
             "transport": self._time([SERVER], "transport"),

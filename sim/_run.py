@@ -21,7 +21,7 @@ from ._config import Config, compose
 from ._costs import Figures, Usage, average, with_total
 from ._folder import CURVE, MODEL, RunFolder, WriteError, check_free, fresh_folder, write_whole
 from ._network import Network
-from ._plan import Plan
+from ._plan import Plan, complete
 from ._plot import curves
 from ._progress import duration, progress, say
 from ._projection import BYTES, Projection, looks_long
@@ -55,6 +55,7 @@ def execute(config: Config, group: Path | None = None) -> Run:
     if _vertical.handles(config):
         return _vertical.execute(config, group)
     check_flag("resume", config["resume"])
+    complete(config)
     check_free(config)
     if config["resume"] and (done := _finished(config)):
         return done

@@ -162,7 +162,11 @@ class Simulation:
     def _usage(self) -> Usage:
         seconds = {key: value for key, value in self.meter.drain().items() if key[0] != _OBSERVER}
         usage = Usage(
-            self._terms.clients, seconds, self.grid.sent.copy(), self.grid.received.copy()
+            self._terms.clients,
+            seconds,
+            self.grid.sent.copy(),
+            self.grid.received.copy(),
+            self._scheme.helpers(),
         )
         self.grid.sent.clear()
         self.grid.received.clear()

@@ -95,6 +95,21 @@ def _remarks(label: str, run: Run) -> Iterable[str]:
         yield run["remark"]
 
 
+def _show_scores(runs: Mapping[str, Run]) -> None:
+    """A table of the task's own scores, such as AUROC, if it has any."""
+    names = list(dict.fromkeys(name for run in runs.values() for name in run["metrics"]))
+    if set(names) <= {"loss"}:
+        return
+    names = ["accuracy"] * any(run["accuracy"] is not None for run in runs.values()) + names
+    rows = []
+    for label, run in runs.items():
+        scores = {**run["metrics"], "accuracy": run["accuracy"]}
+        mark = "~" * (run["source"]["metrics"] == "projected")
+        cells = ("-" if scores.get(n) is None else f"{mark}{scores[n]:.4f}" for n in names)
+        rows.append([label, *cells])
+    show("Scores on the test set", ["scheme", *names], rows)
+
+
 def show_runs(runs: Mapping[str, Run]) -> None:
     extra = [
         name for name in _SOMETIMES if any(r["seconds"].get(name, 0) >= 1e-3 for r in runs.values())
@@ -146,3 +161,4 @@ def show_runs(runs: Mapping[str, Run]) -> None:
         [legend, *dict.fromkeys(notes)],
         left=[len(columns)],
     )
+    _show_scores(runs)

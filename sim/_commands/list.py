@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ...strategies import _registry
+from .. import _accelerators
 from .._config import GROUPS, choices
 from .._network import presets
 from .._table import show
@@ -26,4 +27,5 @@ def main(arguments: Sequence[str]) -> int:
         if group != "scheme":
             show(f"{group.capitalize()}s", [group, ""], list(choices(group).items()), prose=[1])
     show("Networks", ["network", ""], list(presets().items()), prose=[1])
+    show("Accelerators, for blindsum cost", [""], [[name] for name in _accelerators.presets()])
     return 0

@@ -128,7 +128,8 @@ class BatchCrypt(PaillierScheme):
         threats = super().threat_model()
         leak = (
             "to the server: each client's extremes in each tensor, times its sample count, to "
-            f"{_RANGE_BITS} bits; in a tensor of one or two values those are the values"
+            f"{_RANGE_BITS} bits; that gives each client's sample count wherever the size of an "
+            "update can be guessed, and in a tensor of one or two values it gives the values"
         )
         return replace(threats, server_sees="each client's ranges", leaks=(leak, *threats.leaks))
 
