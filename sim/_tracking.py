@@ -73,7 +73,7 @@ def tracking(config: Config, group: Path | None) -> Iterator[Log]:
         with suppress(InputError):  # A job that failed early has no summary.
             summary = Run(folder)
             tracked.summary.update({k: summary[k] for k in (*_COLUMNS, "source", "insecure")})
-            rows = [_comparison(*named) for named in named_runs(group or folder).items()]
+            rows: Any = [_comparison(*named) for named in named_runs(group or folder).items()]
             columns = ["run", *_COLUMNS, *(f"seconds.{s}" for s in _STAGES), "source", "insecure"]
             tracked.log({"comparison": wandb.Table([*columns], rows)})
         tracked.finish(exit_code=int(failed))
