@@ -1,7 +1,6 @@
 """What a cipher adds to a round, scaled up from real rounds on a sample of values."""
 
 import math
-import time
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,12 +31,12 @@ class Projection:
         (block, pace), count = scheme.block(terms) or Block(1, 1), terms.layout.count
         needed = math.ceil(count / block)
         # Small ciphertexts come by the dozen, or a message's header would be scaled up with them.
-        blocks = min(math.ceil(0.02 / pace), needed)
+        blocks = min(math.ceil(0.02 / pace), math.ceil(4096 / block), needed)
         _round(scheme, terms, min(block, count), terms.min_clients)  # Caches and worker processes.
         while True:
-            sample, start = min(blocks * block, count), time.perf_counter()
+            sample = min(blocks * block, count)
             real = _round(scheme, terms, sample, sampled)
-            spent = max(time.perf_counter() - start - real["setup"]["seconds"], patience / 50)
+            spent = max(_in_turns(real["seconds"], sampled), patience / 50)
             if blocks == needed or spent > patience / 2:
                 break
             blocks = min(needed, math.ceil(blocks * patience / spent))
@@ -62,10 +61,12 @@ class Projection:
 
     def simulated_seconds(self) -> float:
         """What the cipher adds to a round on this machine, where the clients take turns."""
-        each = self.extra["encrypt"] + self.extra["offline"]
-        return self.clients * each + sum(
-            self.extra[name] for name in ("decrypt", "aggregate", "server_offline")
-        )
+        return _in_turns(self.extra, self.clients)
+
+
+def _in_turns(seconds: dict[str, float], clients: int) -> float:
+    once = seconds["decrypt"] + seconds["aggregate"] + seconds["server_offline"]
+    return clients * (seconds["encrypt"] + seconds["offline"]) + once
 
 
 def looks_long(scheme: Scheme, terms: Terms, uploads: int) -> bool:

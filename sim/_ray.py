@@ -52,6 +52,7 @@ def private_environment() -> Iterator[dict[str, str]]:
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",  # At Ray's 15, any other job would inflate clients' times.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this binds it to 127.0.0.1.
         }
 

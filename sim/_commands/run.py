@@ -16,10 +16,10 @@ from omegaconf import DictConfig
 
 from .._cli import report
 from .._compare import slug
-from .._config import PACKAGE, explained, plain
+from .._config import PACKAGE, Config, explained, plain
 from .._folder import fresh_folder
 from .._progress import say
-from .._records import Run, find_runs
+from .._records import find_runs
 from .._run import execute
 from .._table import show_runs
 
@@ -53,12 +53,12 @@ def main(arguments: Sequence[str]) -> int:
         # Hydra takes the overrides only as one unbroken row.
         at = arguments.index(overrides[-1]) + 1 if overrides else len(arguments)
         arguments = [*arguments[:at], f"out={out}", *arguments[at:]]
-    runs: list[Run] = []
+    single: list[Config] = []
 
     def job(settings: DictConfig) -> None:
         config, state = plain(settings), HydraConfig.get()
         if state.mode != RunMode.MULTIRUN:
-            runs.append(execute(config))
+            single.append(config)  # Run below, where Hydra adds no line of its own to an error.
             return
         own = [text for text in state.overrides.task if text.partition("=")[0].lstrip("+") in swept]
         name = slug(",".join(own) or f"job={state.job.num}")
@@ -80,7 +80,7 @@ def main(arguments: Sequence[str]) -> int:
     if sweep and out and (found := {run.folder.name: run for run in find_runs(out)}):
         show_runs(found)
         print(f"\nRuns: {out}")
-    for run in runs:
+    for run in map(execute, single):
         show_runs({run["scheme"]: run})
         print(f"\nRun folder: {run.folder}")
     return status

@@ -169,6 +169,7 @@ class _Job:
             "rounds": config["rounds"],
             "seed": config["seed"],
             "parameters": application.parameters(),
+            "engine": "local",
             "helpers": len(application.helpers),
             "intersection": application.common(),
             "remark": " ".join(remark for remark in remarks if remark) or None,

@@ -70,7 +70,7 @@ def test_compare_prints_a_row_and_makes_a_folder_for_each_scheme(tmp_path, capsy
         (["run", "clients=0"], "clients must be"),
         (["run", "scheme.clip=nan"], "scheme.clip must be"),
         (["run", "scheme=plain,flashe"], "blindsum run -m"),
-        (["run", "network=wan"], "Did you mean 'wan40'"),
+        (["run", "network=wan4"], "Did you mean 'wan40'"),
         (["run", "wandb=ofline"], "Did you mean 'offline'"),
         (["run", "resume=true"], "needs out=DIR"),
         (["run", "flashe"], "flashe"),

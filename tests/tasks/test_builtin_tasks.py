@@ -308,7 +308,7 @@ def test_users_with_few_tweets_can_be_left_out(data):
 
 def test_a_subset_is_declared_and_is_the_same_for_every_seed(publisher):
     assert build("mnist", subset=60, test_subset=999).remark is None
-    one, other = (build("mnist", seed=seed, subset=30, test_subset=5) for seed in (0, 1))
+    one, other = (build("mnist", 3, "iid", seed, subset=30, test_subset=5) for seed in (0, 1))
     assert one.remark == "A subset is used: 30 of 60 training rows and 5 of 20 test rows."
     assert (len(one._train.inputs), len(one._test.inputs)) == (30, 5)
     assert torch.equal(one._test.inputs, other._test.inputs)
