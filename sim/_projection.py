@@ -1,6 +1,7 @@
 """What a cipher adds to a round, scaled up from real rounds on a sample of values."""
 
 import math
+import statistics
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -40,9 +41,17 @@ class Projection:
             if blocks == needed or spent > patience / 2:
                 break
             blocks = min(needed, math.ceil(blocks * patience / spent))
+        # One short measurement is at the mercy of whatever else the machine does.
+        repeats = [
+            _round(scheme, terms, sample, sampled) for _ in range(2 * (spent < 2 * patience))
+        ]
         clear = _round(scheme, replace(terms, projected=True), sample, sampled)
         # A cipher's cost goes by ciphertexts, and that of clear sums by values.
-        extra = {name: _figure(real, name) - _figure(clear, name) for name in (*BYTES, *STAGES)}
+        extra = {
+            name: statistics.median(_figure(r, name) for r in (real, *repeats))
+            - _figure(clear, name)
+            for name in (*BYTES, *STAGES)
+        }
         for name in extra:
             extra[name] *= needed / blocks
         padding = (needed * sample / blocks - count) * _clear_bytes(scheme, sampled)

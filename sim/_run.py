@@ -30,7 +30,7 @@ from ._simulation import Engine, Simulation, State
 from ._timeline import round_cost
 
 _DROPOUT_STREAM = 2  # Sampling draws from streams 0 and 1 of the same seed and round.
-_SAMPLE_SECONDS = 3.0
+_SAMPLE_SECONDS = 2.0
 
 
 def run(*overrides: str, **settings: Any) -> Run:

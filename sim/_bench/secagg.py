@@ -20,6 +20,7 @@ BASELINE = "SecAgg+, 5 shares"
 _SCHEMES: dict[str, dict[str, Any]] = {
     BASELINE: {"name": "secaggplus", "shares": 5},
     "FLASHE": {"name": "flashe"},
+    "FLASHE, no masks made ahead": {"name": "flashe", "precompute": False},
     "Falkor, sum opened": {"name": "falkor", "open_sum": True},
     "Falkor, on shares": {"name": "falkor"},
 }
@@ -56,7 +57,7 @@ def _round(spec: dict[str, Any], updates: np.ndarray) -> _Cost:
 
 
 def run(quick: bool = False) -> list[Report]:
-    values, repeats = (20_000, 1) if quick else (1_200_000, 3)
+    values, repeats = (20_000, 1) if quick else (1_200_000, 7)
     updates = 0.01 * np.random.default_rng(0).standard_normal((CLIENTS, values), np.float32)
     for spec in _SCHEMES.values():
         _round(spec, updates[:, :100])  # Imports and compilation.
