@@ -156,7 +156,7 @@ class _Aggregator(CipherAggregator):
 class SparseScheme(QuantizedScheme):
     """With a cipher that honours `Job.picks` and offers `Cipher.scattered`."""
 
-    normalise: bool = True
+    normalise: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -7,4 +7,4 @@ batched: true # Pack values. With false, each takes a ciphertext, which allows s
 workers: 1 # Threads on each client, or null for all cores.
 clip: null # Clip each value to this magnitude.
 clip_sigmas: null # Clip each tensor to this multiple of its RMS.
-normalise: true # With sparsity, divide a sum by its own contributors. With false, by all clients.
+normalise: false # With sparsity, true divides a sum by its own contributors, as FLASHE's paper does.

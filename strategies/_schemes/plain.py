@@ -97,7 +97,7 @@ class _Aggregator(Aggregator):
 @dataclass(frozen=True)
 class Plain(Scheme):
     name: ClassVar[str] = "plain"
-    normalise: bool = True
+    normalise: bool = False
 
     def __post_init__(self) -> None:
         check_flag("scheme.normalise", self.normalise)

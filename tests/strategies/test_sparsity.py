@@ -224,7 +224,7 @@ def test_the_sum_stands_if_clients_vanish_before_their_receipts():
     with simulation("flashe", min_per_coordinate=2) as sim:
         sim.grid.loses = lambda party, m: party in gone and unwrap(m.content).get("step") == 2
         assert sim.play(1).outcome.summed == list(range(6))
-        np.testing.assert_allclose(flat(sim.model.arrays), algorithm_1(2, True, [()])[0], atol=1e-3)
+        np.testing.assert_allclose(flat(sim.model.arrays), algorithm_1(2, False, [()])[0], atol=1e-3)
 
 
 def test_a_client_refuses_a_sum_that_is_thinner_than_agreed_or_lacks_a_set():

@@ -13,7 +13,7 @@ rows:
   scheme:
     plain: { scheme: plain }
     flashe: { scheme: flashe }
-    flashe top 10%: { scheme: flashe, sparsity: 0.9 }
+    flashe top 10%: { scheme: flashe, sparsity: 0.9, scheme.normalise: true }
 columns: { rounds: rounds, test loss: loss, best accuracy: best_accuracy }
 published:
   columns: [rounds, best accuracy]
