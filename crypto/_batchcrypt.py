@@ -121,10 +121,6 @@ class Batcher:
         fields = values & ((1 << (self.bits + _SIGN_BITS)) - 1)
         return _slots.pack(fields.view(np.uint64), self.width, self.slots)
 
-    def unbatch(self, plaintexts: Sequence[int], count: int) -> tuple[NDArray[np.int64], int]:
-        """The `count` sums, saturated, and how many of them overflowed."""
-        return self.saturate(self.sums(plaintexts, count))
-
     def sums(self, plaintexts: Sequence[int], count: int) -> NDArray[np.int64]:
         if not self.advance_scaling:
             return _slots.unpack_signed(plaintexts, self.width, self.slots, count)
@@ -133,7 +129,7 @@ class Batcher:
         return fields << unused >> unused
 
     def saturate(self, sums: NDArray[np.int64]) -> tuple[NDArray[np.int64], int]:
-        """What `unbatch` returns for these exact sums."""
+        """The sums, saturated, and how many of them overflowed."""
         saturated = np.clip(sums, -self.limit, self.limit)
         return saturated, int(np.count_nonzero(saturated != sums))
 

@@ -82,12 +82,6 @@ def holder_table(p: int) -> FixedBase | None:
     return FixedBase(ring, gmp.powmod(g, p, ring.modulus), -(-p.bit_length() // 8))
 
 
-def clear_tables() -> None:
-    """Empty the process-wide caches, which hold the primes of the last few private keys."""
-    for cache in (square_ring, public_table, holder_table):
-        cache.cache_clear()
-
-
 def holder_noise(p: int, count: int) -> list[Integer]:
     """Uniform p-th powers modulo p**2.
 

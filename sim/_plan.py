@@ -23,7 +23,7 @@ from ._secure_total import clear_total, secure_total
 from ._sources import Sourced, importable_here, is_own, load
 
 _positive = partial(check_whole, least=1)
-_CHECKS: dict[str, Callable[[str, object], None]] = {
+CHECKS: dict[str, Callable[[str, object], None]] = {
     "clients": _positive,
     "rounds": _positive,
     "seed": partial(check_whole, least=0, most=2**63 - 1),
@@ -162,7 +162,7 @@ def _check_values(config: Config, problems: Problems) -> set[str]:
     """Returns the keys whose values are bad."""
     bad, task = set(), config["task"]
     optional = {*_OPTIONAL, *["task.hidden"] * (task.get("name") == "csv")}
-    for key, check in _CHECKS.items():
+    for key, check in CHECKS.items():
         group, _, name = key.rpartition(".")
         node = config[group] if group else config
         if name not in node or (node[name] is None and key in optional):

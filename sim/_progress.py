@@ -18,6 +18,11 @@ def say(text: str) -> None:
     _console.print(printable(text), soft_wrap=True)
 
 
+def is_live() -> bool:
+    """Whether a bar can be redrawn, as it cannot in a log."""
+    return _console.is_terminal or _console.is_jupyter
+
+
 def duration(seconds: float) -> str:
     for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
@@ -28,7 +33,7 @@ def duration(seconds: float) -> str:
 @contextmanager
 def progress(label: str, done: int, total: int) -> Iterator[Callable[[float | None], None]]:
     """Yields a function to call after each round, with its accuracy if there is one."""
-    live = _console.is_terminal or _console.is_jupyter
+    live = is_live()
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),

@@ -12,7 +12,7 @@ from ._wire import Packet, take
 
 # Each metric's name, with its length if it is a list.
 Names: TypeAlias = list[tuple[str, int | None]]
-_MOST = 10_000
+MOST_METRICS = 10_000
 _LIGHTEST, _HEAVIEST = 1e-30, 1e30
 
 
@@ -32,8 +32,8 @@ def flatten(metrics: MetricRecord, weight_key: str) -> tuple[float, Names, list[
             raise InputError(f"metric {name!r} holds NaN or infinity")
         names.append((name, len(row) if isinstance(value, list) else None))
         numbers += map(Fraction, row)
-    if len(numbers) > _MOST:
-        raise InputError(f"the metrics hold {len(numbers)} numbers, and {_MOST} is the most")
+    if len(numbers) > MOST_METRICS:
+        raise InputError(f"the metrics hold {len(numbers)} numbers, and {MOST_METRICS} is the most")
     return float(weight), names, numbers
 
 
@@ -45,8 +45,8 @@ def read_names(packet: Packet) -> Names:
                 names.append((name, length))
             case _:
                 raise MessageError("malformed message: a metric has no valid name")
-    if count(names) > _MOST:
-        raise MessageError(f"oversized message: more than {_MOST} metrics")
+    if count(names) > MOST_METRICS:
+        raise MessageError(f"oversized message: more than {MOST_METRICS} metrics")
     return names
 
 

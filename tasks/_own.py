@@ -43,13 +43,13 @@ class TorchTask:
     loss: Callable[[Any, Any], Tensor] | None = None
     metrics: Mapping[str, Callable[[Any, Any], Any]] = field(default_factory=dict)
     name: str = "own"
-    optimizer: str = "sgd"
-    lr: float = 0.1
-    momentum: float = 0.0
-    batch_size: int = 32
-    epochs: int = 1
-    steps: int | None = None
-    threads: int | None = 1
+    optimizer: str = Recipe.optimizer
+    lr: float = Recipe.lr
+    momentum: float = Recipe.momentum
+    batch_size: int = Recipe.batch_size
+    epochs: int = Recipe.epochs
+    steps: int | None = Recipe.steps
+    threads: int | None = Recipe.threads
 
     def _divided(self) -> dict[str, Any] | None:
         if isinstance(self.train, Mapping):

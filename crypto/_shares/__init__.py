@@ -2,13 +2,12 @@
 
 A job says what to compute and how clients encode their part. The dealer calls `deal`. Each
 `Server` then answers one message at a time, a coordinator adds the answers with `combine`, and
-`result` reads the last sum. `run` plays all the roles in one process.
+`result` reads the last sum.
 
 Every party is trusted to follow the protocol. Shares stay hidden while one server keeps to
 itself and the dealer sees none of the exchanges: it knows the mask of every value in them.
 """
 
-from ._driver import Outcome, run, split
 from ._mean import SPAN, Adaptive, Mean
 from ._newton import Newton
 from ._protocol import Job, Server, combine, deal, is_last, result
@@ -19,12 +18,9 @@ __all__ = [
     "Job",
     "Mean",
     "Newton",
-    "Outcome",
     "Server",
     "combine",
     "deal",
     "is_last",
     "result",
-    "run",
-    "split",
 ]

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
-from .._progress import _console, progress, say
+from .._progress import is_live, progress, say
 
 _QUIET_SECONDS = 5.0  # Between the lines that stand for the bar in a log.
 
@@ -12,9 +12,8 @@ _QUIET_SECONDS = 5.0  # Between the lines that stand for the bar in a log.
 @contextmanager
 def percent(label: str) -> Iterator[Callable[[float, float | None], None]]:
     """Yields a function to call with the share that is done, and the accuracy if there is one."""
-    live = _console.is_terminal or _console.is_jupyter
     shown, due = 0, time.monotonic() + _QUIET_SECONDS
-    with progress(f"{label} (%)", 0, 100) if live else nullcontext() as advance:
+    with progress(f"{label} (%)", 0, 100) if is_live() else nullcontext() as advance:
 
         def show(share: float, accuracy: float | None) -> None:
             nonlocal shown, due

@@ -1,34 +1,23 @@
 """An application's settings, checked before any file is read."""
 
-from collections.abc import Callable
 from functools import partial
 
 from ...crypto._errors import ConfigError
-from ...strategies._settings import check_choice, check_flag, check_number, check_whole, unknown
+from ...strategies._settings import check_number, check_whole, unknown
 from ...strategies._vertical._party import Protection
 from ...strategies._vertical._threats import SECURE_BITS
 from .._config import Config, compose, keys
+from .._plan import CHECKS
 from .._preflight import Problems
 
 HORIZONTAL = "horizontal_logreg"
-_positive = partial(check_whole, least=1)
-_CHECKS: dict[str, Callable[[str, object], None]] = {
+_CHECKS = CHECKS | {
     "clients": partial(check_whole, least=1, most=10_000),
-    "min_clients": _positive,
-    "rounds": _positive,
-    "seed": partial(check_whole, least=0),
-    "score_every": _positive,
-    "insecure": check_flag,
-    "resume": check_flag,
-    "partition.alpha": partial(check_number, interval="[1e-6, 1e6]"),
-    "partition.labels": _positive,
     "scheme.key_bits": partial(check_whole, least=512, most=8192),
     "scheme.workers": partial(check_whole, least=1, most=1024),
-    "task.decimal": partial(check_choice, choices=("point", "comma")),
     "task.test_share": partial(check_number, interval="[0, 1)"),
     "task.lr": partial(check_number, interval="(0, 1]"),
     "task.l2": partial(check_number, interval="[1e-6, 1e12]"),
-    "task.batch_size": _positive,
     "task.depth": partial(check_whole, least=1, most=10),
     "task.bins": partial(check_whole, least=2, most=256),
     "task.min_hessian": partial(check_number, interval="[1e-6, inf)"),

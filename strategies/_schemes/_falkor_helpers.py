@@ -5,11 +5,10 @@ import hashlib
 from ...crypto import _shares
 from ...crypto._errors import MessageError
 from ...crypto._shares import _quotient
+from .._metrics import MOST_METRICS
 from .._scheme import Seat
 from .._wire import Packet, from_bytes, take, take_slots, to_bitmap, to_bytes
 from ._falkor_plan import Plan, shared_key
-
-_MOST_METRICS = 10_000
 
 
 def label(plan: Plan, slots: list[int], extras: int) -> bytes:
@@ -22,7 +21,7 @@ def _agenda(plan: Plan, request: Packet) -> tuple[list[int], int]:
     slots, extras = take_slots(request, "slots", terms.clients), take(request, "extras", int)
     if len(slots) < terms.min_clients:
         raise MessageError(f"a sum of {len(slots)} clients, fewer than min_clients")
-    if not 0 <= extras - terms.layout.counters <= _MOST_METRICS:
+    if not 0 <= extras - terms.layout.counters <= MOST_METRICS:
         raise MessageError("malformed message: an impossible number of metrics")
     return slots, extras
 

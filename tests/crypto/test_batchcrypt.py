@@ -14,7 +14,7 @@ from blindsum.crypto.paillier import generate_keypair
 def batched_sum(batcher, vectors):
     totals = [sum(column) for column in zip(*map(batcher.batch, vectors), strict=True)]
     assert all(total.bit_length() <= batcher.key_bits - 2 for total in totals)
-    return batcher.unbatch(totals, len(vectors[0]))
+    return batcher.saturate(batcher.sums(totals, len(vectors[0])))
 
 
 def hard_vectors(batcher):
@@ -50,7 +50,7 @@ def test_encrypted_sums_equal_clear_ones(key, bits, clients, scaling):
     for vector in vectors:
         total.add(packed.encrypt_integers(key, batcher.batch(vector)))
     plaintexts = packed.decrypt_integers(key, count, total.to_bytes())
-    sums, overflowed = batcher.unbatch(plaintexts, vectors.shape[1])
+    sums, overflowed = batcher.saturate(batcher.sums(plaintexts, vectors.shape[1]))
     assert np.array_equal(sums, vectors.sum(0).clip(1 - 2**bits, 2**bits - 1))
     assert overflowed == np.count_nonzero(abs(vectors.sum(0)) >= 2**bits)
     assert (overflowed == 0) == scaling
@@ -97,7 +97,7 @@ def test_advance_scaling_shares_the_range_among_the_clients():
 @pytest.mark.parametrize("plaintexts", [[], [0, 0], [2**100], [-(2**100)]])
 def test_plaintexts_that_are_no_batch_are_refused(scaling, plaintexts):
     with pytest.raises(MessageError):
-        Batcher(16, 9, scaling).unbatch(plaintexts, 3)
+        Batcher(16, 9, scaling).sums(plaintexts, 3)
 
 
 @pytest.mark.parametrize(

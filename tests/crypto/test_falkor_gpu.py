@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from host_cuda import compile_log, host_cupy
+from host_cuda import compile_log
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,23 +18,8 @@ HERE = Path(__file__).parent
 
 
 @pytest.fixture(scope="module")
-def cupy(tmp_path_factory):
-    """A stand-in for CuPy that runs the real kernels on the host."""
-    return host_cupy(tmp_path_factory.mktemp("kernels"))
-
-
-@pytest.fixture(scope="module")
 def gpu(cupy):
     return Gpu(cupy)
-
-
-@pytest.fixture
-def installed(cupy, monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
-    monkeypatch.setattr(_falkor, "_GPU_BYTES", 0)
-    find_gpu.cache_clear()
-    yield
-    find_gpu.cache_clear()
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from host_cuda import compile_log, host_cupy
+from host_cuda import compile_log
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,22 +18,8 @@ from blindsum.crypto.paillier import generate_keypair
 
 
 @pytest.fixture(scope="module")
-def cupy(tmp_path_factory):
-    return host_cupy(tmp_path_factory.mktemp("kernels"), devices=2)
-
-
-@pytest.fixture(scope="module")
 def gpu(cupy):
     return Gpu(cupy)
-
-
-@pytest.fixture
-def installed(cupy, monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
-    monkeypatch.setattr(_engine, "_GPU_LEAST", 8)
-    find_gpus.cache_clear()
-    yield
-    find_gpus.cache_clear()
 
 
 @pytest.mark.parametrize(("architecture", "limbs"), [("sm_75", 37), ("sm_90", 74)])

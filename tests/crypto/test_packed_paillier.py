@@ -74,9 +74,9 @@ def test_phe_decrypts_the_key_holders_ciphertexts(maker):
 def test_the_key_holders_noise_is_uniform_over_the_textbooks(table, monkeypatch):
     p, q = 7, 11
     monkeypatch.setattr(core, "generator", {7: 3, 11: 2}.get if table else lambda _: None)
-    core.clear_tables()
+    core.holder_table.cache_clear()
     seen = collections.Counter(core.holder_encrypt(p, q, [0] * 30_000, 1))
-    core.clear_tables()
+    core.holder_table.cache_clear()
     assert set(seen) == {pow(r, 77, 77**2) for r in range(77) if r % p and r % q}
     assert all(abs(times - 500) < 180 for times in seen.values())  # Eight standard deviations.
 

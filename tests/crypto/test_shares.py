@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from shares_driver import run, split
 
 from blindsum.crypto._errors import ConfigError, InputError, MessageError
 from blindsum.crypto._falkor import Masking, new_key
@@ -17,8 +18,6 @@ from blindsum.crypto._shares import (
     deal,
     is_last,
     result,
-    run,
-    split,
 )
 from blindsum.crypto._shares._arithmetic import blind
 from blindsum.crypto._shares._bits import is_negative, lookup

@@ -3,9 +3,10 @@ from fractions import Fraction
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from shares_driver import run, split
 
 from blindsum.crypto._errors import ConfigError, InputError
-from blindsum.crypto._shares import Mean, run, split
+from blindsum.crypto._shares import Mean
 from blindsum.crypto._shares._quotient import Quotients, add
 
 

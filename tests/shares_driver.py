@@ -1,4 +1,4 @@
-"""All the roles in one process, for tests and for counting."""
+"""All the roles of a computation on shares, in one process."""
 
 import secrets
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._falkor_stream import SEED_BYTES, Stream
-from ._protocol import Job, Server, combine, deal, is_last, result
+from blindsum.crypto._falkor_stream import SEED_BYTES, Stream
+from blindsum.crypto._shares import Job, Server, combine, deal, is_last, result
 
 
 @dataclass(frozen=True)
