@@ -25,7 +25,11 @@ TWEETS = Download(
     81_363_704,
     "sha256:004a3772c8a7ff9bbfeb875880f47f0679d93fc63e5cf9cff72d54a8a6162e57",
 )
-GLOVE = Download("https://nlp.stanford.edu/data/glove.twitter.27B.zip", 2 << 30, None)
+GLOVE = Download(
+    "https://nlp.stanford.edu/data/glove.twitter.27B.zip",
+    2 << 30,
+    "sha256:792af52f795d1a32c9842a3240f5f3fe5e941a8ff6df5eb0f9d668092ebc019c",
+)
 WIDTHS = (25, 50, 100, 200)
 _MOST_WORDS = 40
 _TOKEN = re.compile(
