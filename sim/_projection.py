@@ -37,7 +37,7 @@ class Projection:
         while True:
             sample = min(blocks * block, count)
             real = _round(scheme, terms, sample, sampled)
-            spent = max(_in_turns(real["seconds"], sampled), patience / 50)
+            spent = max(in_turns(real["seconds"], sampled), patience / 50)
             if blocks == needed or spent > patience / 2:
                 break
             blocks = min(needed, math.ceil(blocks * patience / spent))
@@ -54,7 +54,7 @@ class Projection:
         }
         for name in extra:
             extra[name] *= needed / blocks
-        padding = (needed * sample / blocks - count) * _clear_bytes(scheme, sampled)
+        padding = (needed * sample / blocks - count) * clear_bytes(scheme, sampled)
         extra |= {name: extra[name] + padding for name in BYTES}
         setup = {name: real["setup"][name] - clear["setup"][name] for name in real["setup"]}
         return cls(sampled, sample, extra, setup)
@@ -70,10 +70,11 @@ class Projection:
 
     def simulated_seconds(self) -> float:
         """What the cipher adds to a round on this machine, where the clients take turns."""
-        return _in_turns(self.extra, self.clients)
+        return in_turns(self.extra, self.clients)
 
 
-def _in_turns(seconds: dict[str, float], clients: int) -> float:
+def in_turns(seconds: dict[str, float], clients: int) -> float:
+    """The time of a round's cipher work on one core."""
     once = seconds["decrypt"] + seconds["aggregate"] + seconds["server_offline"]
     return clients * (seconds["encrypt"] + seconds["offline"]) + once
 
@@ -85,7 +86,7 @@ def looks_long(scheme: Scheme, terms: Terms, uploads: int) -> bool:
     )
 
 
-def _clear_bytes(scheme: Scheme, clients: int) -> float:
+def clear_bytes(scheme: Scheme, clients: int) -> float:
     return scheme.width(clients) / 8 if isinstance(scheme, CipherScheme) else 0
 
 
@@ -97,6 +98,5 @@ def _round(scheme: Scheme, terms: Terms, count: int, sampled: int) -> Figures:
     update = {"sample": np.random.default_rng(0).standard_normal(count, np.float32)}
     terms = replace(terms, layout=Layout.of(update))
     everyone = terms.clients
-    return one_round(scheme, terms, [update] * everyone, [1] * everyone, range(sampled, everyone))[
-        2
-    ]
+    absent = range(sampled, everyone)
+    return one_round(scheme, terms, [update] * everyone, [1] * everyone, absent)[2]

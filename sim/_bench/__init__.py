@@ -17,17 +17,19 @@ class Report:
     notes: list[str] = field(default_factory=list)
 
 
-def interleave(cases: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, float]:
+def interleave(
+    cases: Mapping[str, Callable[[], object]], repeats: int, warm_ups: int = 1
+) -> dict[str, float]:
     """Median seconds of each case.
 
     A shared machine drifts within a minute, so the cases take turns and only their ratios carry
-    over. The first turn is not counted: it pays for caches and page faults.
+    over. The warm-up turns are not counted: they pay for caches and page faults.
     """
     seconds: dict[str, list[float]] = {name: [] for name in cases}
     gc.collect()
-    for _ in range(repeats + 1):
+    for _ in range(warm_ups + repeats):
         for name, case in cases.items():
             start = time.perf_counter()
             case()
             seconds[name].append(time.perf_counter() - start)
-    return {name: statistics.median(turns[1:]) for name, turns in seconds.items()}
+    return {name: statistics.median(turns[warm_ups:]) for name, turns in seconds.items()}

@@ -5,9 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...crypto._errors import ConfigError
+from ...crypto._errors import ConfigError, InputError
 from ...strategies._settings import unknown
+from ...tasks._task import DataError
+from .._cli import report
 from .._network import Network
+from .._progress import say
 from .._reproduce._experiment import Experiment, names, select
 from .._table import show
 
@@ -35,12 +38,22 @@ def main(arguments: Sequence[str]) -> int:
 
     from .._reproduce._reproduce import reproduce  # The list above needs no torch.
 
+    failed = []
     for experiment in experiments:
+        say(f"{experiment.name}: {experiment.title}")
         notes = [*experiment.notes, *[f"With {given}."] * bool(given)]
-        sheet = reproduce(replace(experiment, notes=notes), Path(out), options)
+        try:
+            sheet = reproduce(replace(experiment, notes=notes), Path(out), options)
+        except (InputError, DataError) as error:  # The others may need other data.
+            report(error)
+            failed.append(experiment.name)
+            continue
         for table in filter(None, (sheet.table(), sheet.samples())):
             words = [index for index, column in enumerate(table.columns) if not column.style]
             titles = [column.title for column in table.columns]
             show(table.title, titles, table.text(), table.notes, left=words)
-    print(f"\nTables and figures: {Path(out, budget)}")
-    return 0
+    if len(failed) < len(experiments):
+        print(f"\nTables and figures: {Path(out, budget)}")
+    if failed and len(experiments) > 1:
+        say(f"Not reproduced: {', '.join(failed)}.")
+    return 2 if failed else 0

@@ -18,28 +18,28 @@ from ._store import MEASURED, PROJECTED, Result, Store
 
 
 def masks(store: Store, case: Case) -> Result:
-    """A Falkor server's sum of masks, whose time is in proportion to the clients."""
+    """A Falkor server's sum of masks, and with a task the totals of a training run."""
     clients, words, gpu = case["masks"], case["values"], find_gpu()
-    timed = min(clients, case["sample"] or clients)
 
     def work() -> dict[str, float]:
-        masking, keys = Masking(words, b"reproduce"), [new_key() for _ in range(timed)]
+        masking, keys = Masking(words, b"reproduce"), [new_key() for _ in range(clients)]
+        masking.mask_sum(keys[:2], threads=1)  # Compiles the kernel.
         calls = {"core": lambda: masking.mask_sum(keys, threads=1)}
         if gpu:
             streams = gpu.sum_streams
             calls["gpu"] = lambda: streams((derive_seed(k, masking.nonce) for k in keys), words)
-        return interleave(calls, case["repeats"])
+        # Seconds of work need no warm-up.
+        return interleave(calls, case["repeats"], warm_ups=int(clients * words < 2e9 or bool(gpu)))
 
-    seconds = store.measure("masks", [timed, words, case["repeats"], bool(gpu)], work)
-    figures = {name: spent * clients / timed for name, spent in seconds.items()}
-    figures["core_gb_rate"] = timed * words * 8 / seconds["core"] / 1e9
-    result = Result().add(MEASURED if timed == clients else PROJECTED, figures)
+    seconds = store.measure("masks", [clients, words, case["repeats"], bool(gpu)], work)
+    rate = clients * words * 8 / seconds["core"] / 1e9
+    result = Result().add(MEASURED, seconds | {"core_gb_rate": rate})
     if not gpu:
         result.notes.append("No GPU was measured: that takes an NVIDIA device and the gpu extra.")
     if "task" in case:
         task = model(store, case)
         train = task["step"] * case["rows"] / clients / case["task.batch_size"]
-        totals = {f"total_{k}": (train + figures[k]) * case["rounds"] for k in seconds}
+        totals = {f"total_{k}": (train + seconds[k]) * case["rounds"] for k in seconds}
         result.add(PROJECTED, {"train": train, **totals})
         result.notes += filter(None, [task["remark"]])
     return result

@@ -20,7 +20,7 @@ from .._config import Config, compose
 from .._costs import Figures, with_total
 from .._network import Network
 from .._plan import Plan
-from .._projection import BYTES, STAGES, _clear_bytes
+from .._projection import BYTES, STAGES, clear_bytes, in_turns
 from .._secure_mean import one_round
 from .._timeline import round_cost
 from ._experiment import Case
@@ -30,7 +30,10 @@ _TERMS = ("clients", "min_clients", "sparsity")
 
 
 def model(store: Store, case: Case) -> dict[str, Any]:
-    """A task's tensors, the seconds of one training step, and the steps in the longest epoch."""
+    """A task's tensors, the steps in its largest client's epoch, and the seconds of a step.
+
+    That client's round is timed: an epoch, or `task.steps` if the case sets it.
+    """
     chosen = {k: v for k, v in case.items() if k.startswith("task") or k in ("clients", "device")}
     config = _composed(json.dumps(chosen))
 
@@ -38,12 +41,14 @@ def model(store: Store, case: Case) -> dict[str, Any]:
         task = Plan.of(config).rehearsal()
         assert isinstance(task, Supervised)
         initial = task.initial()
+        largest = max(range(config["clients"]), key=task._lengths)
+        epoch, timed = task._lengths(largest)
         task.warm_up()
         start = time.perf_counter()
-        task.train(initial, 0, 1)
+        task.train(initial, largest, 1)
         return {
-            "step": (time.perf_counter() - start) / task._lengths(0)[1],
-            "steps": max(task._lengths(client)[0] for client in range(config["clients"])),
+            "step": (time.perf_counter() - start) / timed,
+            "steps": epoch,
             "tensors": Layout.of(initial, task.buffers).tensors,
             "remark": task.remark,
         }
@@ -102,7 +107,7 @@ def _costs(store: Store, scheme: Scheme, terms: Terms, case: Case) -> tuple[Figu
     clear, whole = (
         _played(store, scheme, replace(t, projected=True), case) for t in (small, terms)
     )
-    padding = (needed * size - count) * _clear_bytes(scheme, terms.clients)
+    padding = (needed * size - count) * clear_bytes(scheme, terms.clients)
 
     def scaled(name: str, real: Figures, clear: Figures, whole: Figures) -> float:
         return max(whole[name] + (real[name] - clear[name]) * needed / blocks, 0)
@@ -142,14 +147,17 @@ def one(store: Store, case: Case) -> Result:
     terms = Terms(layout, **{key: case[key] for key in (*_TERMS, "seed") if key in case})
     figures, sample = _costs(store, scheme, terms, case)
     result = costs(figures, PROJECTED if sample else MEASURED, terms.clients)
-    result.sample = sample
+    if sample:
+        result.sample, result.spared = sample, in_turns(figures["seconds"], terms.clients)
     result.add(MEASURED, {"plain_bytes": layout.count * layout.dtype.itemsize})
     if broken := [rule for rule in breaches(scheme, terms) if rule.startswith("rule 9")]:
         result.notes.append(f"{scheme.name} breaks {'; '.join(broken)}.")
     if task:
         steps = task["steps"] if case.get("round") == "epoch" else 1
         train = task["step"] * steps
-        result.add(MEASURED if steps == 1 else PROJECTED, {"train": train})
+        result.add(
+            MEASURED if steps == 1 or "task.steps" not in case else PROJECTED, {"train": train}
+        )
         result.notes += filter(None, [task["remark"]])
         row = with_total(figures | {"seconds": figures["seconds"] | {"train": train}})
         # A scheme with a codec agrees on ranges first.

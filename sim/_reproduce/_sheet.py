@@ -106,6 +106,11 @@ class Sheet:
         yield from (note for result in self.results.values() for note in result.notes)
         if experiment.left_out:
             yield f"budget={experiment.budget} leaves out {experiment.left_out}"
+        if spared := {result.spared for result in self.results.values()} - {0}:
+            yield (
+                f"Running the sampled ciphers in full would take about {seconds(sum(spared))} "
+                f"here, and {seconds(min(spared))} for the shortest case."
+            )
         yield (
             f"blindsum reproduce {experiment.name} budget={experiment.budget}, on "
             f"{machine['cpu']} with {machine['cores']} cores."

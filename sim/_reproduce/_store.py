@@ -31,6 +31,7 @@ class Result:
     notes: list[str] = field(default_factory=list)
     curve: list[dict[str, Any]] = field(default_factory=list)  # The scores of each scored round.
     sample: "Result | None" = None  # The real round that a projection rests on.
+    spared: float = 0.0  # The seconds that the whole round would have taken in its place.
 
     def add(self, source: str, figures: Mapping[str, Any], prefix: str = "") -> "Result":
         self.figures |= {prefix + k: Value(v, source) for k, v in figures.items() if v is not None}

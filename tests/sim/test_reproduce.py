@@ -1,4 +1,5 @@
 import csv
+import math
 from dataclasses import replace
 
 import pandas as pd
@@ -6,10 +7,13 @@ import pytest
 
 from blindsum.sim import secure_mean
 from blindsum.sim._cli import main
+from blindsum.sim._config import compose
+from blindsum.sim._plan import Plan
 from blindsum.sim._reproduce import _rounds, _store
 from blindsum.sim._reproduce._experiment import BUDGETS, Experiment, names, select
 from blindsum.sim._reproduce._reproduce import KINDS, reproduce
 from blindsum.sim._reproduce._store import Store
+from blindsum.tasks._task import DataError
 
 DIGITS = {"task": "digits", "task.hidden": 4, "epochs": 100}
 
@@ -75,6 +79,16 @@ def test_a_mistake_is_named_before_any_work(tmp_path, capsys, arguments, cause):
     assert not list(tmp_path.iterdir())
 
 
+def test_an_experiment_without_its_data_does_not_stop_the_next(tmp_path, capsys, monkeypatch):
+    def absent(store, case):
+        raise DataError("There is no such file.")
+
+    monkeypatch.setitem(KINDS, "training", absent)
+    assert main(["reproduce", "flhhe/table4", "flhhe/table2", f"out={tmp_path}"]) == 2
+    assert "no such file" in (said := capsys.readouterr().err) and "flhhe/table4" in said
+    assert [path.stem for path in tmp_path.rglob("*.csv")] == ["table2"]
+
+
 def test_a_table_marks_each_cell_and_a_figure_reuses_its_rounds(tmp_path, monkeypatch):
     axes = {"model": {"ResNet": DIGITS}, "scheme": ["quantized", "flashe"]}
     sheet = reproduce(narrowed("flashe/table4", **axes), tmp_path, {})
@@ -84,7 +98,7 @@ def test_a_table_marks_each_cell_and_a_figure_reuses_its_rounds(tmp_path, monkey
     assert float(saved[*row, "one client's traffic", "paper"]) == 0.47 * 2**30
     assert 310 * 2.5 < float(saved[*row, "upload a round", "measured"]) < 310 * 2.5 + 2000
     ours, clear = (result.figures for result in reversed([*sheet.results.values()]))
-    assert ours["train"] == clear["train"]
+    assert ours["train"] == clear["train"] and ours["train"].source == "measured"
     assert float(saved[*row, "time", "projected"]) == pytest.approx(100 * ours["round"].number)
     page = (tmp_path / "quick/flashe/table4.md").read_text("utf-8")
     assert "| 115 min |" in page and "budget=quick leaves out" in page
@@ -101,6 +115,25 @@ def test_projected_bytes_are_those_of_the_real_round(tmp_path):
     for name in ("upload_bytes", "download_bytes"):
         assert result.figures[name] == (pytest.approx(getattr(real, name), rel=0.01), "projected")
     assert result.sample.figures["upload_bytes"].source == "measured"
+    assert result.spared > 3 * result.figures["encrypt"].number
+
+
+@pytest.mark.parametrize("name", names())
+def test_each_scheme_of_a_quick_table_has_a_case_that_is_run_in_full(name):
+    real = {}
+    for case in Experiment.load(name, "quick").grid().values():
+        scheme = case.get("scheme"), case.get("scheme.batched")
+        whole = (case.get("sample") or math.inf) >= case.get("values", 2**62)
+        real[scheme] = real.get(scheme) or whole
+    assert all(real.values()), real
+
+
+@pytest.mark.parametrize("budget", BUDGETS)
+def test_each_trained_model_has_valid_settings(budget):
+    experiments = [Experiment.load(name, budget) for name in names()]
+    cases = [c for x in experiments if x.kind == "training" for c in x.grid().values()]
+    for case in {case["task"]: case for case in cases}.values():
+        assert Plan.of(compose([], case)).scheme.name == case["scheme"]
 
 
 def test_experiments_that_need_one_run_share_its_folder(tmp_path):

@@ -6,15 +6,15 @@ settings: { recipe: gradient, execution: projected, clients: 9 }
 rows:
   model: # The paper's longest run of each, at 53, 44 and 18 rounds an epoch.
     FMNIST:
-      quick: { task: fashion_mnist, rounds: 40, score_every: 5 }
+      quick: { task: fashion_mnist, rounds: 530, score_every: 53 }
       paper: { task: fashion_mnist, rounds: 6466, score_every: 53 }
     CIFAR:
       quick:
-        { task: cifar10_alexnet, optimizer.eta: 1.0e-4, clients: 3, rounds: 3, task.batch_size: 16, task.test_subset: 200 }
+        { task: cifar10_alexnet, optimizer.eta: 1.0e-3, clients: 3, rounds: 120, score_every: 12, task.batch_size: 32, task.test_subset: 1000 }
       paper: { task: cifar10_alexnet, optimizer.eta: 1.0e-4, rounds: 12540, score_every: 44 }
     LSTM:
       quick:
-        { task: tiny_shakespeare_gru, optimizer.eta: 1.0e-3, clients: 3, rounds: 2, task.batch_size: 2, task.test_subset: 4 }
+        { task: tiny_shakespeare_gru, optimizer.eta: 2.0e-3, clients: 3, rounds: 30, score_every: 3, task.batch_size: 4, task.test_subset: 32 }
       paper: { task: tiny_shakespeare_gru, optimizer.eta: 1.0e-3, rounds: 522, score_every: 18 }
   bits:
     plain: { scheme: plain }
@@ -41,5 +41,6 @@ notes:
   - The codec is real and the sums are clear, as in the paper. Adam steps on the mean gradient, where
     the paper has RMSprop for CIFAR. Its curves are not shown, and its text gives their peaks.
 left_out:
-  quick: nearly all training. FMNIST gets under one epoch, and the others a few small steps on three clients.
+  quick: most of the training. FMNIST gets ten epochs. The others get small batches on three clients, at a
+    higher rate than the paper's.
   paper: null

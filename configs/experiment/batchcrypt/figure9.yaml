@@ -6,7 +6,6 @@ settings: ${shared.round}
 rows:
   model: ${shared.models}
   scheme: { plain: "${shared.plain}", batchcrypt: "${shared.batchcrypt}" }
-cases: ${shared.cases}
 columns:
   { train: train, encrypt: encrypt, idle: idle, decrypt: decrypt, round: round, all traffic: all_bytes }
 published:
@@ -16,4 +15,4 @@ published:
   LSTM/plain: [275.93 MiB]
 plot: { bars: [train, encrypt, idle, decrypt], unit: seconds, log: true }
 notes: ["${shared.about}", The paper's bars are not shown. Its text gives the clear traffic.]
-left_out: ${shared.left_out}
+left_out: most of the paper's 50 rounds a case.

@@ -3,13 +3,12 @@
 kind: masks
 settings:
   values: 186657
-  sample: { quick: 1000, paper: null }
   repeats: { quick: 1, paper: 3 }
   rounds: 50
   rows: 1075440 # Nine tenths of the paper's tweets.
   task: sent140
   task.batch_size: 512
-  task.steps: { quick: 2, paper: 20 }
+  task.steps: { quick: 5, paper: 20 }
   clients: 10 # Of the task that is timed.
 rows:
   clients:
@@ -30,4 +29,3 @@ plot: { lines: [client trains, server on one core, server on a GPU], unit: secon
 notes:
   - Clients share the paper's 1,075,440 training tweets evenly. A server's time is that of its masks.
     The paper's lines are not shown, and its text gives the totals.
-left_out: { quick: "timing more than 1,000 clients.", paper: null }

@@ -3,7 +3,7 @@
 kind: training
 settings:
   quick:
-    { task: sent140, scheme: falkor, dropout: 0.1, clients: 10, rounds: 5, task.steps: 3, task.batch_size: 64, task.test_subset: 1000 }
+    { task: sent140, scheme: falkor, dropout: 0.1, clients: 10, rounds: 20, task.steps: 10, task.batch_size: 64 }
   paper:
     { task: sent140, scheme: falkor, dropout: 0.1, clients: 2875, rounds: 50, task.min_tweets: 31, task.batch_size: 4096 }
 rows:
@@ -20,5 +20,5 @@ notes:
   - FedAdam has Flower's formula and a server rate of 0.01. The paper's formula differs, and its rate
     is 1. Its curves are not shown, and its text gives their ends.
 left_out:
-  quick: nearly all training. Users are grouped into ten clients, which take 15 steps of 64 tweets.
+  quick: most of the training. Users are grouped into ten clients, which take 200 steps of 64 tweets.
   paper: null

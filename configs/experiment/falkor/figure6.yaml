@@ -1,7 +1,7 @@
 # @package _global_
 # A server's sum of masks, on one core and on a GPU.
 kind: masks
-settings: { sample: { quick: 1000, paper: null }, repeats: { quick: 1, paper: 3 } }
+settings: { repeats: { quick: 1, paper: 3 } }
 rows:
   values:
     "1,000": { values: 1000 }
@@ -17,4 +17,4 @@ plot: { lines: [one core, GPU], unit: seconds, log: true }
 notes:
   - The paper's chart is not shown. Its text has a V100 at over 100 times one core with mbedTLS,
     given many clients and long masks.
-left_out: { quick: "masks of a million words, and timing more than 1,000 clients.", paper: null }
+left_out: { quick: masks of a million words., paper: null }

@@ -6,8 +6,8 @@ settings:
   rounds: 6
   dropout: 0.1
   network: lan
-  clients: { quick: 30, paper: 1000 }
-  task.rows: { quick: 1500000, paper: 50000000 }
+  clients: { quick: 100, paper: 1000 }
+  task.rows: { quick: 5000000, paper: 50000000 }
 rows: { scheme: { plain: { scheme: plain }, falkor: { scheme: falkor } } }
 transposed: true
 columns:
@@ -32,4 +32,4 @@ published:
     - six rounds on a LAN
   falkor: [1000, 4, 82 kB, about 1 s, 4, 1 MB in all, under 60 s]
 notes: ["Each client has 50,000 rows of 100 features, as in the paper, whose 4 s include the masks."]
-left_out: { quick: "970 of the 1,000 clients.", paper: null }
+left_out: { quick: "900 of the 1,000 clients.", paper: null }

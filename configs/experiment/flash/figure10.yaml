@@ -5,13 +5,13 @@ kind: round
 settings:
   clients: 9
   network: wan50
-  task.steps: { quick: 1, paper: 20 }
+  task.steps: { quick: 3, paper: 20 }
   scheme: paillier
   scheme.batched: false
-  sample: { quick: 256, paper: 16384 }
+  sample: { quick: 8192, paper: 131072 }
 rows:
   model:
-    MLP: { task: fashion_mnist }
+    MLP: { task: fashion_mnist, sample: null }
     AlexNet: { task: cifar10_alexnet }
     LSTM: { task: tiny_shakespeare_gru }
   card: ${shared.cards}
@@ -21,4 +21,4 @@ notes:
   - A round is one minibatch, with a ciphertext for each value. The paper's bars are not shown.
     Its text has the FPGA at 4.1 to 5.4 times ten cores.
   - These are the BatchCrypt paper's models. blindsum has no DenseNet169, ResNet50 or VGG16.
-left_out: the cipher on whole models, which would take hours.
+left_out: the cipher on the whole of the two larger models.

@@ -2,7 +2,7 @@
 # The nine operations at 2048 bits, in operations a second.
 defaults: [/experiment/flash/_shared, _self_]
 kind: operations
-settings: { values: { quick: 512, paper: 16384 } }
+settings: { values: { quick: 4096, paper: 16384 } }
 rows:
   operation:
     O1 encrypt: { operation: encrypt }
@@ -26,4 +26,4 @@ notes:
   - ${shared.rates}
   - Products have 32-bit factors. The paper's bars are not shown. Its text has the FPGA at 7.7
     to 14.0 times ten cores.
-left_out: { quick: batches of more than 512 values., paper: null }
+left_out: { quick: batches of more than 4,096 values., paper: null }

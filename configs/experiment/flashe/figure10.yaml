@@ -4,6 +4,7 @@ defaults: [/experiment/flashe/_shared, _self_]
 kind: round
 settings: ${shared.round}
 rows: { model: "${shared.models}", scheme: "${shared.sparse}" }
+cases: ${shared.sparse_cases}
 columns:
   { train: train, encrypt: encrypt, decrypt: decrypt, idle: idle, round: round, over flashe: round / round@flashe }
 plot: { bars: [train, encrypt, decrypt, idle], unit: seconds, log: true }

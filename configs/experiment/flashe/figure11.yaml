@@ -10,6 +10,7 @@ rows:
     quantized: ${shared.sparse.quantized}
     flashe: ${shared.sparse.flashe}
     paillier: ${shared.sparse.paillier}
+cases: ${shared.sparse_cases}
 columns:
   upload: upload_bytes
   over dense: upload_bytes / upload_bytes@dense

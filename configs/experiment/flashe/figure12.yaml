@@ -2,7 +2,7 @@
 # A client's cipher time against dropouts, with double and single masks.
 kind: round
 settings:
-  { scheme: flashe, scheme.precompute: false, min_clients: 2, repeats: { quick: 1, paper: 50 } }
+  { scheme: flashe, scheme.precompute: false, min_clients: 2, repeats: { quick: 7, paper: 50 } }
 rows:
   model:
     ResNet: { values: 272474 }
@@ -29,5 +29,5 @@ plot: { lines: [encrypt and decrypt], unit: seconds }
 notes:
   - The paper's lines are not shown. Its text has them cross at a dropout of 0.4.
 left_out:
-  quick: two models, 40 clients, every other rate, and 49 of the 50 draws of who drops out.
+  quick: two models, 40 clients, every other rate, and 43 of the 50 draws of who drops out.
   paper: null

@@ -1,20 +1,22 @@
 # @package _global_
-# Ciphertext sizes and times for vectors of three lengths.
+# Ciphertext sizes and times for vectors of several lengths.
 kind: round
 settings: { clients: 10 }
 rows:
-  values: { "16384": { values: 16384 }, "65536": { values: 65536 }, "262144": { values: 262144 } }
+  values:
+    "1024": { values: 1024 }
+    "16384": { values: 16384 }
+    "65536": { values: 65536 }
+    "262144": { values: 262144 }
   scheme:
     paillier unbatched:
-      { scheme: paillier, scheme.params: paper, scheme.batched: false, sample: { quick: 256, paper: 16384 } }
-    paillier: { scheme: paillier, scheme.params: paper, sample: { quick: 65536, paper: null } }
-    bfv unbatched:
-      { scheme: bfv, scheme.params: paper, scheme.batched: false, sample: { quick: 64, paper: 1024 } }
-    bfv: { scheme: bfv, scheme.params: paper }
-    ckks unbatched:
-      { scheme: ckks, scheme.params: paper, scheme.batched: false, sample: { quick: 16, paper: 256 } }
-    ckks: { scheme: ckks, scheme.params: paper }
-    flashe: { scheme: flashe, scheme.precompute: false, repeats: 3 }
+      { scheme: paillier, scheme.params: paper, scheme.batched: false, sample: { quick: 16384, paper: null } }
+    paillier: { scheme: paillier, scheme.params: paper, repeats: 3 }
+    bfv unbatched: { scheme: bfv, scheme.params: paper, scheme.batched: false, sample: 16384 }
+    bfv: { scheme: bfv, scheme.params: paper, repeats: 3 }
+    ckks unbatched: { scheme: ckks, scheme.params: paper, scheme.batched: false, sample: 1024 }
+    ckks: { scheme: ckks, scheme.params: paper, repeats: 3 }
+    flashe: { scheme: flashe, scheme.precompute: false, repeats: 9 }
 columns: { upload: upload_bytes, encrypt: encrypt, decrypt: decrypt, add ten: aggregate }
 published:
   columns: [upload, encrypt, decrypt, add ten]
@@ -41,6 +43,7 @@ published:
   262144/flashe: [640.02 KiB, 0.20, 0.20, 0.11]
 notes:
   - Ours are whole messages, and times on one core that include the codec. The paper had 16 vCPUs.
+  - The paper has no vector of 1,024 values. Under unbatched CKKS, its shortest is a message of 7 GB.
 left_out:
-  quick: the unbatched ciphers on whole vectors, and Paillier on the longest.
-  paper: the unbatched ciphers on vectors that would take hours or not fit in memory.
+  quick: unbatched Paillier beyond 16,384 values, and messages of over 1 GB.
+  paper: messages of over 1 GB.

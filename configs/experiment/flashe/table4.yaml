@@ -4,7 +4,6 @@ defaults: [/experiment/flashe/_shared, _self_]
 kind: round
 settings: ${shared.round}
 rows: { model: "${shared.models}", scheme: "${shared.schemes}" }
-cases: ${shared.real}
 columns:
   upload a round: upload_bytes
   time: total_time

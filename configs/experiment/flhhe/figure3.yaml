@@ -8,11 +8,11 @@ rows:
   clients:
     "3": { clients: 3 }
     "6": { clients: 6 }
-    "10": { quick: null, paper: { clients: 10 } }
-    "30": { quick: null, paper: { clients: 30 } }
+    "10": { clients: 10 }
+    "30": { clients: 30 }
     "100": { quick: null, paper: { clients: 100 } }
 columns: { traffic: all_bytes }
 published: { columns: [traffic], flhhe/3: [53.544 MB] }
 plot: { lines: [traffic], unit: bytes }
 notes: ["${shared.names}", The paper's lines are not shown. Its text gives one point.]
-left_out: { quick: 10 to 100 clients., paper: null }
+left_out: { quick: 100 clients., paper: null }
