@@ -7,13 +7,11 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from ..crypto._errors import ConfigError
 from ..crypto._operations import OPERATIONS
 from ..strategies._settings import check_choice, check_number, check_whole, unknown
+from . import _yaml
 from ._costs import Figures, with_total
-from ._network import _MOST_BYTES, _decode, _Loader, _number
 
 _PRESETS = resources.files("blindsum.configs").joinpath("accelerators")
 _KEYS = ("like", "speed", "key_bits", "exponent_bits", "rates")
@@ -47,7 +45,7 @@ class Accelerator:
             return row
         if key_bits != self.key_bits:
             raise ConfigError(
-                f"accelerator={self.name} has rates for {self.key_bits}-bit keys, and a run has "
+                f"accelerator={self.name} has rates for {self.key_bits}-bit keys, and the run has "
                 f"{key_bits}-bit keys. Give a file with rates for that length."
             )
         counts = row["operations"].values() if "operations" in row else [_implied(row, key_bits)]
@@ -69,12 +67,9 @@ class Accelerator:
                 raise ConfigError(f"accelerator={name}: there is no such file.")
             raise unknown("accelerator", name, presets())
         try:
-            with source.open("rb") as file:
-                if len(data := file.read(_MOST_BYTES + 1)) > _MOST_BYTES:
-                    raise ConfigError("it is over 1 MiB")
-            return cls._read(name, yaml.load(_decode(data), _Loader))
-        except (OSError, ValueError, yaml.YAMLError, RecursionError) as error:
-            raise ConfigError(f"Cannot use {name}: {' '.join(str(error).split())}") from None
+            return cls._read(name, _yaml.read(source, typed=False))
+        except ConfigError as error:
+            raise ConfigError(f"Cannot use the rates in {name}: {_yaml.reason(error)}") from None
 
     @classmethod
     def _read(cls, name: str, content: Any) -> "Accelerator":
@@ -86,14 +81,14 @@ class Accelerator:
         if "like" in content:
             check_choice("like", content["like"], presets())
             base = cls.load(content["like"])
-        widths = {key: content.get(key, getattr(base, key)) for key in _KEYS[2:4]}
+        widths = {key: _yaml.number(content.get(key, getattr(base, key))) for key in _KEYS[2:4]}
         for key, bits in widths.items():
             check_whole(key, bits, 1, 8192)
             if base.rates and bits != getattr(base, key):
                 raise ConfigError(f"the rates of {base.name} are for another {key}.")
-        speed = _number(content.get("speed", 1))
+        speed = _yaml.number(content.get("speed", 1))
         check_number("speed", speed, _RANGE)
-        rates = {**base.rates, **{k: _number(v) for k, v in content.get("rates", {}).items()}}
+        rates = {**base.rates, **{k: _yaml.number(v) for k, v in content.get("rates", {}).items()}}
         if not rates:
             raise ConfigError("rates must give at least one operation's rate.")
         for operation, rate in rates.items():

@@ -3,26 +3,48 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+from ..crypto._errors import ConfigError
 from ..strategies._settings import check_number
 from ._accelerators import Accelerator
 from ._network import Network
-from ._records import Run, named_runs, read_rounds
-from ._timeline import Cost, combine, round_cost
+from ._records import Run, checked_rounds, named_runs
+from ._timeline import combine, round_cost
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def timeline(
-    run: Run, network: Network, accelerator: Accelerator | None = None
-) -> list[tuple[dict[str, Any], Cost]]:
-    """Each round's record with its cost."""
-    clients, helpers = run["clients"], run.get("helpers", 0)
-    rows = read_rounds(run.folder)
-    if accelerator:
-        key_bits = run.config["scheme"].get("key_bits")
-        rows = [accelerator.apply(row, key_bits) for row in rows]
-    return [(row, round_cost(row, network, clients, helpers)) for row in rows]
+def _rounds(run: Run, accelerator: Accelerator | None) -> list[dict[str, Any]]:
+    rows = checked_rounds(run)
+    if not accelerator:
+        return rows
+    key_bits = run.config["scheme"].get("key_bits")
+    try:
+        return [accelerator.apply(row, key_bits) for row in rows]
+    except ConfigError as error:
+        raise ConfigError(f"{run.folder}: {error}") from None
+
+
+def _as_last(rows: list[dict[str, Any]], count: int) -> dict[str, Any]:
+    """Round `count` of a run that stops there.
+
+    Under a shared key its sum is fetched and opened in the next round, and until then nobody has
+    the model that was scored.
+    """
+    row, done = rows[count - 1], rows[:count]
+    if sum(each["fetches"] for each in done) >= sum(not each.get("skipped") for each in done):
+        return row
+    # A run that was cut short has no next round, so its latest fetch stands in.
+    later = [*rows[count:], *reversed(done)]
+    model = next((other for other in later if other["fetches"]), None)
+    if model is None:
+        return row
+    share = 1 / model["fetches"]
+    decrypt = row["seconds"]["decrypt"] + share * model["seconds"]["decrypt"]
+    return row | {
+        "download_bytes": row["download_bytes"] + share * model["download_bytes"],
+        "seconds": row["seconds"] | {"decrypt": decrypt},
+    }
 
 
 def estimate(
@@ -31,12 +53,15 @@ def estimate(
     """Totals for the whole run, or up to the first round that reaches `target` accuracy."""
     if target is not None:
         check_number("target", target, "(0, 1]")
-    rounds = timeline(run, network, accelerator)
-    count = len(rounds)
+    rows, parties = _rounds(run, accelerator), (run["clients"], run.get("helpers", 0))
+    costs = [round_cost(row, network, *parties) for row in rows]
+    whole = needed = combine(costs)
+    count = len(rows)
     if target is not None:
-        hits = (n for n, (row, _) in enumerate(rounds, 1) if (row["accuracy"] or 0) >= target)
-        count = next(hits, 0)
-    whole, needed = (combine([cost for _, cost in rounds[:n]]) for n in (len(rounds), count))
+        count = next((row["round"] for row in rows if (row["accuracy"] or 0) >= target), 0)
+        if 0 < count < run["rounds"]:
+            last = round_cost(_as_last(rows, count), network, *parties)
+            needed = combine([*costs[: count - 1], last])
     totals = {
         "rounds": count,
         "seconds": needed.seconds,
@@ -49,7 +74,7 @@ def estimate(
     return {
         "network": network.name,
         "accelerator": accelerator.name if accelerator else None,
-        "round_seconds": {name: value / max(len(rounds), 1) for name, value in mean.items()},
+        "round_seconds": {name: value / max(len(rows), 1) for name, value in mean.items()},
         **(totals if count else dict.fromkeys(totals)),
         "source": "projected",
     }
@@ -76,7 +101,11 @@ def estimate_costs(
     card = None if accelerator is None else Accelerator.load(accelerator)
     return pd.json_normalize(
         [
-            {"run": name, "scheme": run["scheme"], "accuracy": run["accuracy"]}
+            {"run": name}
+            | {
+                key: run[key]
+                for key in ("status", "task", "scheme", "seed", "accuracy", "insecure")
+            }
             | estimate(run, sites, target, card)
             for name, run in named_runs(*folders).items()
         ]

@@ -1,19 +1,16 @@
 """Where the parties are: sites with bandwidth, latency and prices, from a preset or a YAML file."""
 
 import os
-import re
 from dataclasses import MISSING, dataclass, fields
 from functools import cached_property
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from ..crypto._errors import ConfigError
 from ..strategies._settings import check_number, check_whole, unknown
+from . import _yaml
 
-_MOST_BYTES = 1 << 20
 _PRESETS = resources.files("blindsum.configs").joinpath("networks")
 
 
@@ -35,9 +32,11 @@ class Site:
         known = {field.name: field for field in fields(cls)}
         given: dict[str, Any] = {}
         for key, value in entry.items():
+            if value is None and str(key)[:1].isdigit():
+                raise ConfigError(f"{where} has a comma in a number. Write 1000 or 0.5.")
             if key not in known:
                 raise unknown(f"key of {where}", key, known)
-            given[key] = str(value) if key == "name" else _number(value)
+            given[key] = _text(f"{where}.name", value) if key == "name" else _yaml.number(value)
             if key == "clients":
                 check_whole(f"{where}.clients", given[key], 1, 1_000_000)
             elif key != "name":
@@ -51,21 +50,10 @@ class Site:
         return cls(**given)
 
 
-def _number(value: Any) -> Any:
-    """YAML 1.1 reads 1e3 as text."""
-    scientific = isinstance(value, str) and re.fullmatch(r"[\d.]+[eE][-+]?\d+", value)
-    return float(value) if scientific and value.count(".") < 2 else value
-
-
-class _Loader(yaml.SafeLoader):
-    """A key that is given twice is a mistake, and PyYAML would keep the last without a word."""
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        names = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
-        if len(set(names)) < len(names):
-            twice = next(name for name in names if names.count(name) > 1)
-            raise yaml.YAMLError(f"{twice!r} is given twice near line {node.start_mark.line + 1}")
-        return super().construct_mapping(node, deep)
+def _text(where: str, value: object) -> str:
+    if not isinstance(value, str | None):
+        raise ConfigError(f"{where} must be text. Put it in quotes.")
+    return " ".join((value or "").split())
 
 
 @dataclass(frozen=True)
@@ -92,14 +80,9 @@ class Network:
                 raise ConfigError(f"network={name}: there is no such file.")
             raise unknown("network", name, presets())
         try:
-            with source.open("rb") as file:
-                data = file.read(_MOST_BYTES + 1)
-            if len(data) > _MOST_BYTES:
-                raise ConfigError("it is over 1 MiB")
-            return cls._read(name, yaml.load(_decode(data), _Loader))
-        except (OSError, ValueError, yaml.YAMLError, RecursionError) as error:
-            reason = " ".join(str(error).split())
-            raise ConfigError(f"Cannot use the network in {name}: {reason}") from None
+            return cls._read(name, _yaml.read(source, typed=False))
+        except ConfigError as error:
+            raise ConfigError(f"Cannot use the network in {name}: {_yaml.reason(error)}") from None
 
     @classmethod
     def _read(cls, name: str, content: Any) -> "Network":
@@ -114,15 +97,13 @@ class Network:
         read = tuple(Site.read(f"sites[{index}]", entry) for index, entry in enumerate(sites))
         if sum(site.clients for site in read) > 1_000_000:
             raise ConfigError("its sites hold more than 1,000,000 clients.")
-        prices = str(content.get("prices") or "the file's own, undated")
-        return cls(name, prices, Site.read("server", content.get("server")), read)
-
-
-def _decode(data: bytes) -> str:
-    try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252")
+        server = Site.read("server", content.get("server"))
+        if "clients" in content["server"]:
+            raise ConfigError("the server holds no clients. Give them a site of their own.")
+        priced = any(site.usd_per_hour or site.usd_per_gb for site in (server, *read))
+        prices = _text("prices", content.get("prices")).rstrip(".")
+        unnamed = "the file's own, undated" if priced else "the file gives none"
+        return cls(name, prices or unnamed, server, read)
 
 
 def presets() -> dict[str, str]:

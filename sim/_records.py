@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import yaml
-
-from ..crypto._errors import InputError
+from ..crypto._errors import ConfigError, InputError
+from . import _shapes, _yaml
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,16 +15,19 @@ if TYPE_CHECKING:
 FORMAT = 1
 CONFIG, ROUNDS, SUMMARY = "config.yaml", "rounds.jsonl", "summary.json"
 _MOST_BYTES = 1 << 28
-_REQUIRED = ("status", "task", "scheme", "clients", "rounds", "seconds", "source")
 
 
 def _text(path: Path) -> str:
     try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is not a file.")
         if path.stat().st_size > _MOST_BYTES:
             raise InputError(f"{path} is over 256 MiB, the most that a run's record may be.")
         return path.read_text("utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def _record(text: str, where: object) -> dict[str, Any]:
@@ -38,13 +40,19 @@ def _record(text: str, where: object) -> dict[str, Any]:
     return record
 
 
+def _check(shape: Any, record: Any, where: object) -> None:
+    if fault := next(_shapes.faults(shape, record), None):
+        raise InputError(f"{where} is damaged: {fault}.")
+
+
 def read_config(folder: Path) -> dict[str, Any]:
+    path = folder / CONFIG
     try:
-        config = yaml.safe_load(_text(folder / CONFIG))
-    except (yaml.YAMLError, RecursionError):
-        config = None
+        config = _yaml.read(path, typed=True)
+    except ConfigError as error:
+        raise InputError(f"{path} does not hold a run's settings: {_yaml.reason(error)}") from None
     if not isinstance(config, dict):
-        raise InputError(f"{folder / CONFIG} does not hold a run's settings.")
+        raise InputError(f"{path} does not hold a run's settings.")
     return config
 
 
@@ -66,31 +74,51 @@ class Run(dict[str, Any]):
         self.folder = Path(folder)
         path = self.folder / SUMMARY
         super().__init__(_record(_text(path), path))
-        if not isinstance(self.get("format"), int) or any(key not in self for key in _REQUIRED):
-            raise InputError(f"{path} is not the summary of a blindsum run.")
+        if type(self.get("format")) is not int:
+            raise InputError(f"{path} is not the summary of a blindsum run: it has no format.")
         if self["format"] > FORMAT:
             raise InputError(f"{path} has format {self['format']}, which needs a newer blindsum.")
+        _check(_shapes.SUMMARY, self, path)
 
     @property
     def config(self) -> dict[str, Any]:
-        return read_config(self.folder)
+        config = read_config(self.folder)
+        _check(_shapes.CONFIG, config, self.folder / CONFIG)
+        return config
 
     @property
     def history(self) -> "pd.DataFrame":
         """A row for each round."""
         import pandas as pd
 
-        return pd.json_normalize(read_rounds(self.folder))
+        return pd.json_normalize(checked_rounds(self))
+
+
+def checked_rounds(run: Run) -> list[dict[str, Any]]:
+    """Every round once, since totals over some of them would pass for the whole run's."""
+    rows, path = read_rounds(run.folder), run.folder / ROUNDS
+    for number, row in enumerate(rows, 1):
+        _check(_shapes.ROUND, row, f"{path}, round {number},")
+        if row["round"] != number:
+            raise InputError(f"{path} has round {row['round']} where round {number} belongs.")
+    if run["status"] == "finished" and len(rows) != run["completed_rounds"]:
+        raise InputError(
+            f"{path} holds {len(rows)} rounds, and {SUMMARY} says {run['completed_rounds']}."
+        )
+    return rows
 
 
 def find_runs(*folders: str | os.PathLike[str]) -> Iterator[Run]:
     seen = set()
-    for folder in map(Path, folders):
+    for folder in (Path(folder).expanduser() for folder in folders):
         if not folder.is_dir():
-            raise InputError(f"There is no folder {folder}.")
-        for path in sorted(folder.rglob(SUMMARY)):
+            file = f"{folder} is a file. Give a run's folder, or one above it."
+            raise InputError(file if folder.exists() else f"There is no folder {folder}.")
+        # The second pattern also finds a run whose folder is a symbolic link.
+        for path in sorted({*folder.glob(SUMMARY), *folder.rglob(f"*/{SUMMARY}")}):
             # Other tools write files of that name too.
-            if (path.parent / CONFIG).exists() and path.resolve() not in seen:
+            ours = any((path.parent / name).exists() for name in (CONFIG, ROUNDS))
+            if ours and path.resolve() not in seen:
                 seen.add(path.resolve())
                 yield Run(path.parent)
 
@@ -115,4 +143,5 @@ def load_runs(*folders: str | os.PathLike[str]) -> "pd.DataFrame":
 
     runs = find_runs(*(folders or ["outputs"]))
     rows = [{"folder": str(run.folder), **run, "config": run.config} for run in runs]
-    return pd.json_normalize(rows) if rows else pd.DataFrame(columns=["folder", *_REQUIRED[:5]])
+    columns = ["folder", "status", "task", "scheme", "clients", "rounds", "seed", "accuracy"]
+    return pd.json_normalize(rows) if rows else pd.DataFrame(columns=columns)

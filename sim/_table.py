@@ -68,6 +68,11 @@ def money(usd: float | None) -> str:
     )
 
 
+def percent(share: float) -> str:
+    """A user's target, with all the digits that they gave."""
+    return f"{share * 100:.10g}%"
+
+
 def _three(number: float) -> str:
     return f"{number:.{0 if number >= 99.95 else 1 if number >= 9.995 else 2}f}"
 
@@ -81,12 +86,17 @@ def _score(run: Run) -> str:
     )
 
 
-def _remarks(label: str, run: Run) -> Iterable[str]:
+def warnings(label: str, run: Run) -> Iterable[str]:
+    """What no table of this run may leave unsaid."""
     if run["status"] != "finished":
         rounds, error = run["completed_rounds"], run.get("error", "")
-        yield f"{label}: {run['status']} after {rounds} rounds. {error}"
+        yield f"{label}: {run['status']} after {rounds} rounds. {error}".rstrip()
     if run["insecure"]:
         yield f"! {label} breaks {'; '.join(run['insecure'])}."
+
+
+def _remarks(label: str, run: Run) -> Iterable[str]:
+    yield from warnings(label, run)
     if run["skipped_rounds"]:
         yield f"{label}: {run['skipped_rounds']} round(s) were skipped."
     if run["clipped"]:

@@ -123,6 +123,14 @@ def test_a_users_sites_load_in_any_common_encoding(tmp_path, encoding):
     assert Network.load(tmp_path / "sites.yaml").site(3) == Site(1000, 5, name="Zürich")
 
 
+def test_numbers_are_decimal_and_names_are_text(tmp_path):
+    (tmp_path / "sites.yaml").write_text(
+        "server: &all {up_mbit: 010, down_mbit: '1_000'}\nsites: [{<<: *all, name: NO}]"
+    )
+    network = Network.load(tmp_path / "sites.yaml")
+    assert (network.site(0), network.prices) == (Site(10, 1000, name="NO"), "the file gives none")
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -135,6 +143,13 @@ def test_a_users_sites_load_in_any_common_encoding(tmp_path, encoding):
         (f"server: {SITE}\nsites: [{{up_mbit: 1}}]", "needs down_mbit"),
         (f"server: {SITE}\nsites: [{{up_mbits: 1}}]", "Did you mean 'up_mbit'"),
         (f"server: {SITE}\nserver: {SITE}", "given twice"),
+        (f"server: {SITE}\nsites: [{{up_mbit: 1,000, down_mbit: 1}}]", "comma in a number"),
+        (f"server: {SITE}\nsites: [{{up_mbit: 1:30, down_mbit: 1}}]", "not '1:30'"),
+        (f"server: {{up_mbit: 1, down_mbit: 1, clients: 2}}\nsites: [{SITE}]", "no clients"),
+        (f"server: {SITE}\nsites: [{SITE}]\nprices: {{a: b}}", "prices must be text"),
+        ("prices: &a [*a]", "aliases"),
+        pytest.param(f"sites: [{{up_mbit: {'9' * 5000}, down_mbit: 1}}]", "up_mbit", id="digits"),
+        pytest.param("- " * 2000, "nested", id="deep"),
         pytest.param("#" * 2**21, "over 1 MiB", id="huge"),
     ],
 )
