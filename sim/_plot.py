@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from ._progress import printable
 
 _MARKERS = "osD^vPX*<>"
+_LINES = ("-", "--", ":", "-.")
 
 
 def literal(text: str) -> str:
@@ -20,9 +21,11 @@ def literal(text: str) -> str:
 
 def style(index: int, curves: int, points: int) -> dict[str, Any]:
     """Exact schemes draw the very same curve, so each gets its own hollow marker and size."""
+    lap = index // 10  # The colours repeat after ten.
     return {
         "color": f"C{index}",
-        "marker": _MARKERS[index % len(_MARKERS)],
+        "marker": _MARKERS[(index + lap) % len(_MARKERS)],
+        "linestyle": _LINES[lap % len(_LINES)],
         "markersize": 4 + min(curves - 1 - index, 6),
         "markerfacecolor": "none",
         "markevery": max(points // 20, 1),
@@ -45,7 +48,7 @@ def curves(runs: Mapping[str, Sequence[Mapping[str, Any]]]) -> bytes:
         ]
         rounds, megabytes, values = zip(*points, strict=True) if points else ((), (), ())
         look = style(index, len(runs), len(points))
-        projected = " (bytes projected)" * any(row["source"] == "projected" for row in rows)
+        projected = " (projected run)" * any(row["source"] == "projected" for row in rows)
         by_round.plot(rounds, values, label=literal(label + projected), **look)
         by_bytes.plot(megabytes, values, **look)
     by_round.set(xlabel="round", ylabel="test accuracy (%)" if accuracy else "test loss")

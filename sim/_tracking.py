@@ -1,5 +1,6 @@
 """One wandb run for each job. It gets settings and figures, and never a key, a row or a model."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,10 +11,12 @@ from ..crypto._errors import ConfigError, InputError
 from ..strategies._settings import check_choice
 from ._config import Config
 from ._folder import make_folder, storable
+from ._progress import printable
 from ._records import Run, named_runs
 
 _COLUMNS = ("scheme", "status", "seed", "accuracy", "upload_bytes", "download_bytes")
 _STAGES = ("train", "encrypt", "aggregate", "decrypt", "round")
+_AXES = {"by_bytes": "total_bytes", "by_time": "simulated_seconds"}
 Log = Callable[[dict[str, Any]], None]
 
 
@@ -50,8 +53,8 @@ def tracking(config: Config, group: Path | None) -> Iterator[Log]:
         tracked = wandb.init(
             project=os.environ.get("WANDB_PROJECT", "blindsum"),
             dir=Path(os.environ.get("WANDB_DIR", folder)).resolve(),
-            name=folder.name,
-            group=group.resolve().name if group else None,
+            name=printable(folder.resolve().name),
+            group=printable(group.resolve().name) if group else None,
             config=storable(config),
             mode=chosen,
             reinit="create_new",
@@ -59,24 +62,26 @@ def tracking(config: Config, group: Path | None) -> Iterator[Log]:
         )
     except wandb.Error as error:
         raise ConfigError(f"wandb={chosen} did not start: {error} Try wandb=offline.") from None
-    for name, axis in (
-        ("*", "round"),
-        ("by_bytes/*", "total_bytes"),
-        ("by_time/*", "simulated_seconds"),
-    ):
-        tracked.define_metric(name, step_metric=axis)
+    # Of two patterns that fit a name wandb takes either, so the curves are named in full.
+    tracked.define_metric("*", step_metric="round")
+    for (prefix, axis), score in itertools.product(_AXES.items(), ("accuracy", "loss")):
+        tracked.define_metric(f"{prefix}/{score}", step_metric=axis)
     failed = True
     try:
         yield lambda row: tracked.log(_entry(row))
         failed = False
     finally:
-        with suppress(InputError):  # A job that failed early has no summary.
-            summary = Run(folder)
-            tracked.summary.update({k: summary[k] for k in (*_COLUMNS, "source", "insecure")})
-            rows: Any = [_comparison(*named) for named in named_runs(group or folder).items()]
-            columns = ["run", *_COLUMNS, *(f"seconds.{s}" for s in _STAGES), "source", "insecure"]
-            tracked.log({"comparison": wandb.Table([*columns], rows)})
-        tracked.finish(exit_code=int(failed))
+        try:
+            with suppress(InputError):  # A job that failed early has no summary.
+                summary = Run(folder)
+                keys = (*_COLUMNS, "source", "insecure")
+                tracked.summary.update({key: summary[key] for key in keys})
+                rows: Any = [_comparison(*named) for named in named_runs(group or folder).items()]
+                times = (f"seconds.{stage}" for stage in _STAGES)
+                columns: Any = ["run", *_COLUMNS, *times, "source", "score_source", "insecure"]
+                tracked.log({"comparison": wandb.Table(columns, rows)})
+        finally:
+            tracked.finish(exit_code=int(failed))
 
 
 def _entry(row: dict[str, Any]) -> dict[str, Any]:
@@ -90,11 +95,11 @@ def _entry(row: dict[str, Any]) -> dict[str, Any]:
         }
     for name, score in (("accuracy", row["accuracy"]), ("loss", row["metrics"].get("loss"))):
         if score is not None:
-            entry |= {f"by_bytes/{name}": score, f"by_time/{name}": score}
+            entry |= {f"{prefix}/{name}": score for prefix in _AXES}
     return entry
 
 
 def _comparison(name: str, run: Run) -> list[Any]:
     times = [run["seconds"].get(stage) for stage in _STAGES]
-    marks = [run["source"]["seconds"], "; ".join(run["insecure"])]
-    return [name, *(run[key] for key in _COLUMNS), *times, *marks]
+    marks = [run["source"]["seconds"], run["source"]["accuracy"], "; ".join(run["insecure"])]
+    return [printable(name), *(run[key] for key in _COLUMNS), *times, *marks]

@@ -1,16 +1,18 @@
 """One self-contained page about any number of runs, with its tables in three more formats."""
 
 import os
+import re
 from pathlib import Path
 
 from ...crypto._errors import ConfigError
+from ...strategies._settings import check_number
 from .._estimate import estimate
 from .._folder import make_folder, write_whole
 from .._network import Network
 from .._records import named_runs
 from . import _charts, _formats, _tables
 from ._formats import Table
-from ._groups import by_task
+from ._groups import studies
 from ._page import Chart, page
 
 
@@ -34,24 +36,33 @@ def report(
     sites, runs = Network.load(network), named_runs(*folders)
     if out is not None and str(out).endswith(".html"):
         raise ConfigError("out is the folder for report.html and the tables, not the page itself.")
+    if target is not None:
+        check_number("target", target, "(0, 1]")
+    folder = Path(out if out is not None else Path(folders[0] if folders else "outputs", "report"))
+    folder = folder.expanduser()
+    if any(part.exists() and not part.is_dir() for part in (folder, *folder.parents)):
+        raise ConfigError(f"out={folder} is, or lies under, a file. Choose a folder.")
     parts: list[Table | Chart | str] = []
-    tasks = by_task(runs.values())
-    for index, (task, groups) in enumerate(tasks.items(), 1):
+    found = studies(runs.values())
+    for study, suffix in zip(found, _suffixes([study.task for study in found]), strict=True):
+        groups = study.groups
         members = [run for group in groups for run in group.runs]
+        left_out = sum(run["task"] == study.task for run in runs.values()) - len(members)
         whole = {run.folder: estimate(run, sites) for run in members}
         until = whole if target is None else {r.folder: estimate(r, sites, target) for r in members}
-        suffix = f"-{index}" * (len(tasks) > 1)
         parts += [
-            task,
-            _tables.results(f"results{suffix}", task, groups),
-            Chart("Learning curves", _charts.curves(groups)),
+            study.task,
+            _tables.results(f"results{suffix}", study, left_out),
+            Chart("Learning curves, with 95% intervals over seeds", _charts.curves(groups)),
             Chart(f"Where a round goes on {sites.name}", _charts.stages(groups, whole)),
-            _tables.costs(f"costs{suffix}", groups, until, sites, target),
-            Chart(f"Score against cost on {sites.name}", _charts.frontier(groups, whole)),
+            _tables.costs(f"costs{suffix}", study, until, sites, target),
+            Chart(
+                f"Final score against the whole run's cost on {sites.name}",
+                _charts.frontier(groups, whole),
+            ),
         ]
-    parts += ["All runs", _tables.threats(runs), _tables.inventory(runs)]
+    parts += ["All runs", _tables.threats(runs), _tables.inventory(runs, found)]
 
-    folder = Path(out) if out is not None else Path(folders[0] if folders else "outputs", "report")
     files = {"report.html": page(parts)}
     for table in (part for part in parts if isinstance(part, Table)):
         files[f"{table.name}.md"] = _formats.markdown(table)
@@ -61,3 +72,11 @@ def report(
     for name, text in files.items():
         write_whole(folder / name, text.encode())
     return folder / "report.html"
+
+
+def _suffixes(tasks: list[str]) -> list[str]:
+    """What tells each task's files from the others', also where file names ignore case."""
+    if len(tasks) == 1:
+        return [""]
+    names = [re.sub(r"\W", "_", task.lower()[:60], flags=re.ASCII) for task in tasks]
+    return [f"-{name}" + f"-{n}" * (names.count(name) > 1) for n, name in enumerate(names, 1)]

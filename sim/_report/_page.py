@@ -1,11 +1,11 @@
 """The report's HTML. It holds no script and loads nothing."""
 
 import base64
+import html
 from collections.abc import Iterable
-from html import escape
 from typing import NamedTuple
 
-from ._formats import Table
+from ._formats import Table, line
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
@@ -17,10 +17,15 @@ div { overflow-x: auto }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .55rem; border-bottom: 1px solid #d8dee4; text-align: left;
          vertical-align: top }
-.figure { text-align: right }
+.figure { text-align: right; white-space: nowrap }
+.prose { min-width: 9rem; overflow-wrap: anywhere }
+small { display: block; color: #57606a; font-size: 11px }
+tr { background: #fff }
+tr > :first-child { position: sticky; left: 0; background: inherit }
 tbody tr:hover { background: #f3f5f7 }
+h2, h3, p { overflow-wrap: anywhere }
 p { color: #57606a; font-size: 13px; margin: .4rem 0 }
-img { width: 100%; max-width: 62rem }
+img { width: 100%; min-width: 44rem; max-width: 62rem }
 """
 
 
@@ -29,22 +34,27 @@ class Chart(NamedTuple):
     svg: bytes
 
 
+def escape(text: str) -> str:
+    return html.escape(line(text))
+
+
 def _table(table: Table) -> str:
     def row(tag: str, cells: Iterable[str]) -> str:
-        kinds = [' class="figure"' if column.style else "" for column in table.columns]
         parts = []
-        for kind, cell in zip(kinds, cells, strict=True):
-            # A figure may break before its ± and nowhere else.
-            text = (
-                escape(cell).replace(" ", "&nbsp;").replace("&nbsp;±", " ±")
-                if kind
-                else escape(cell)
-            )
-            parts.append(f"<{tag}{kind}>{text}</{tag}>")
+        for column, wide, cell in zip(table.shown, prose, cells, strict=True):
+            if column.style:
+                mean, _, margin = escape(cell).partition(" ± ")
+                margin = margin and f" <small>± {margin}</small>"
+                parts.append(f'<{tag} class="figure">{mean}{margin}</{tag}>')
+            else:
+                kind = ' class="prose"' * wide
+                parts.append(f"<{tag}{kind}>{escape(cell)}</{tag}>")
         return f"<tr>{''.join(parts)}</tr>"
 
-    head = row("th", (column.title for column in table.columns))
-    body = "\n".join(row("td", cells) for cells in table.text())
+    text = table.text()
+    prose = [any(len(cells[n]) > 30 for cells in text) for n in range(len(table.shown))]
+    head = row("th", (column.title for column in table.shown))
+    body = "\n".join(row("td", cells) for cells in text)
     notes = "".join(f"<p>{escape(note)}</p>" for note in table.notes)
     return f"<div><table><thead>{head}</thead><tbody>\n{body}\n</tbody></table></div>{notes}"
 
@@ -56,7 +66,7 @@ def _part(part: Table | Chart | str) -> str:
     if isinstance(part, Table):
         return f"<h3>{title}</h3>{_table(part)}"
     source = f"data:image/svg+xml;base64,{base64.b64encode(part.svg).decode()}"
-    return f'<h3>{title}</h3><img alt="{title}" src="{source}">'
+    return f'<h3>{title}</h3><div><img alt="{title}" src="{source}"></div>'
 
 
 def page(parts: Iterable[Table | Chart | str]) -> str:

@@ -1,12 +1,16 @@
+import base64
 import csv
 import json
 import shutil
 from html.parser import HTMLParser
+from xml.etree import ElementTree
 
 import pytest
+import yaml
 from scipy import stats
 
 from blindsum.sim import estimate_costs, load_runs, report, run
+from blindsum.sim._cli import main
 
 HOSTILE = "=<script>&a_b$x|%"
 
@@ -23,6 +27,16 @@ def sweep(tmp_path_factory):
 def table(path):
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
+
+
+def copy(sweep, to, settings=(), **summary):
+    """A run that differs from the first in these settings and figures."""
+    shutil.copytree(sweep / "seed0", to)
+    config = yaml.safe_load((to / "config.yaml").read_text()) | dict(settings)
+    (to / "config.yaml").write_text(yaml.safe_dump(config))
+    (to / "summary.json").write_text(
+        json.dumps(json.loads((to / "summary.json").read_text()) | summary)
+    )
 
 
 class Page(HTMLParser):
@@ -78,6 +92,89 @@ def test_another_network_or_target_needs_no_new_training(sweep):
     )
     assert estimate_costs(sweep / "seed0", target=0.2)["rounds"][0] == 1
     assert estimate_costs(sweep / "seed0", target=1.0)["usd"].isna().all()
+
+
+def test_reaching_a_target_costs_what_a_run_that_stops_there_does(sweep, tmp_path):
+    short = run("task.epochs=1", clients=3, rounds=1, out=tmp_path / "short")
+    until = estimate_costs(sweep / "seed0", target=short["accuracy"]).iloc[0]
+    whole = estimate_costs(short.folder).iloc[0]
+    assert until["rounds"] == 1
+    assert until["traffic_bytes"] == pytest.approx(whole["traffic_bytes"], rel=0.05)
+
+
+def test_only_finished_runs_of_one_setting_and_model_are_seeds(sweep, tmp_path):
+    runs = tmp_path / "runs"
+    copy(sweep, runs / "a")
+    copy(sweep, runs / "b")
+    copy(sweep, runs / "c", {"network": "lan"}, seed=1)
+    copy(sweep, runs / "d", seed=2, status="interrupted")
+    copy(sweep, runs / "e", seed=3, parameters=7)
+    copy(sweep, runs / "f", {"dropout": 0.5}, seed=4)
+    (runs / "g").symlink_to(sweep / "seed2")
+    page = Page(report(runs, out=tmp_path, target=1.0))
+    assert {row["scheme"]: row["seeds"] for row in table(tmp_path / "results.csv")} == {
+        "flashe dropout=0.5": "1",
+        "flashe parameters=7": "1",
+        "flashe parameters=2410": "3",
+    }
+    assert table(tmp_path / "runs.csv")[0]["counts_in"] == "none: its seed is repeated"
+    assert {(r["seeds_counted"], r["usd"]) for r in table(tmp_path / "costs.csv")} == {("0", "")}
+    assert "Unless a row says otherwise: dropout=0.0." in page.text
+    assert any(text.startswith("Left out: 2 ") for text in page.text)
+
+
+def test_projected_figures_and_broken_rules_are_marked_in_every_format(sweep, tmp_path):
+    source = dict.fromkeys(
+        ("accuracy", "metrics", "upload_bytes", "download_bytes", "seconds"), "projected"
+    )
+    name = "$x$ <b> 日本"
+    copy(sweep, tmp_path / "a", source=source, accuracy=0.5, insecure=["rule 9"], scheme=name)
+    copy(sweep, tmp_path / "b", task="../Other")
+    page = Page(report(tmp_path, out=tmp_path))
+    assert "~50.00%" in page.text
+    assert r"\~50.00%" in (tmp_path / "results-digits.md").read_text()
+    assert r"\textasciitilde{}50.00\%" in (tmp_path / "results-digits.tex").read_text()
+    (row,) = table(tmp_path / "results-digits.csv")
+    assert [row[key] for key in ("scheme", "source", "score_source", "rules_broken")] == [
+        name,
+        "projected",
+        "projected",
+        "rule 9",
+    ]
+    assert "~" not in (tmp_path / "results-___other.md").read_text()
+    assert table(tmp_path / "costs-___other.csv")[0]["source"] == "projected"
+    curves = ElementTree.fromstring(base64.b64decode(page.sources[0].partition(",")[2]))
+    assert f"{name} ! (score projected)" in curves.itertext()
+
+
+def test_costs_say_which_runs_are_unfinished_insecure_or_unscored(sweep, tmp_path, capsys):
+    copy(sweep, tmp_path / "a\x1b[2J", status="failed", error="[red]why")
+    copy(sweep, tmp_path / "b", insecure=["rule 9"], best_accuracy=None)
+    assert main(["cost", str(tmp_path), "target=1"]) == 0
+    shown = capsys.readouterr().out
+    for text in (r"a\x1b[2J (failed)", "[red]why", "b breaks rule 9", "no accuracy", "not reached"):
+        assert text in shown
+    assert estimate_costs(tmp_path)["status"].tolist() == ["failed", "finished"]
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "cause"),
+    [
+        ("summary.json", '"accuracy": 0', '"accuracy": 85', "accuracy must be a number from 0"),
+        ("summary.json", '"clients": 3', '"clients": 3000000000000', "clients must be"),
+        ("summary.json", '"threat_model"', '"threats"', "lacks threat_model"),
+        ("summary.json", '"completed_rounds": 3', '"completed_rounds": 4', "holds 3 rounds"),
+        ("rounds.jsonl", '"round": 2,', '"round": 1,', "round 1 where round 2 belongs"),
+        ("rounds.jsonl", '"helpers": 0.0', '"helpers": NaN', "round 1, is damaged: seconds.help"),
+        ("config.yaml", "seed: 0", "seed: &a {b: *a}", "aliases"),
+        ("config.yaml", "seed: 0", "seed: !!bool x", "does not hold a run's settings"),
+    ],
+)
+def test_an_edited_record_is_refused_by_its_cause(sweep, tmp_path, capsys, name, old, new, cause):
+    path = shutil.copytree(sweep / "seed0", tmp_path / "run") / name
+    path.write_text(path.read_text().replace(old, new))
+    assert main(["report", str(tmp_path)]) == 2
+    assert cause in capsys.readouterr().err
 
 
 def test_a_line_cut_short_by_a_crash_does_not_hide_the_run(sweep, tmp_path):
