@@ -23,7 +23,7 @@ class LocalGrid(Grid):
     Use it in a `with` block. Party i is node `nodes[i]`: the clients first, then the helpers.
     """
 
-    reads_once = True  # So a sender may make each message only when it is due.
+    _reads_once = True  # So a sender may make each message only when it is due.
 
     def __init__(
         self, app: Callable[[Message, Context], Message], clients: int, helpers: Sequence[str] = ()
@@ -39,10 +39,10 @@ class LocalGrid(Grid):
         for context, role in zip(self.contexts[clients:], helpers, strict=True):
             context.node_config[ROLE] = role
         # Says whether a message to a party is lost.
-        self.loses: Callable[[int, Message], bool] = lambda party, message: False
-        self.sent: Counter[int] = Counter()  # Bytes by party, until somebody clears them.
-        self.received: Counter[int] = Counter()
-        self.messages: Counter[int] = Counter()  # Delivered, by party.
+        self._loses: Callable[[int, Message], bool] = lambda party, message: False
+        self._sent: Counter[int] = Counter()  # Bytes by party, until somebody clears them.
+        self._received: Counter[int] = Counter()
+        self._messages: Counter[int] = Counter()  # Delivered, by party.
         self._ids = (f"{serial:064x}" for serial in itertools.count(1))  # As long as Flower's.
         self._replies: dict[str, Message] = {}
         self._stack = ExitStack()
@@ -78,11 +78,11 @@ class LocalGrid(Grid):
         """The party and the message as it arrives there, unless it is lost."""
         party = message.metadata.dst_node_id - _FIRST_NODE
         with stage(None):
-            if self.loses(party, message):
+            if self._loses(party, message):
                 _flower.set_id(message, next(self._ids))
                 return None
-        self.messages[party] += 1
-        return party, self._carry(message, self.received, party)
+        self._messages[party] += 1
+        return party, self._carry(message, self._received, party)
 
     def _deliver(self, message: Message) -> Message | None:
         if (sent := self._send(message)) is None:
@@ -90,7 +90,7 @@ class LocalGrid(Grid):
         party, request = sent
         with stage("protocol", party):
             reply = self._app(request, self.contexts[party])
-        return self._carry(reply, self.sent, party)
+        return self._carry(reply, self._sent, party)
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None

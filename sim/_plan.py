@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ..crypto._errors import ConfigError, InputError
@@ -17,6 +17,7 @@ from ..strategies._terms import Terms
 from ..tasks._own_source import TRAINING, Total
 from ..tasks._task import DataError, Federation, Task
 from ._config import Config, choices, compose, keys
+from ._costs import Figures
 from ._preflight import Problems, check_memory
 from ._ray import check_engine
 from ._secure_total import clear_total, secure_total
@@ -62,6 +63,7 @@ class Plan:
     config: Config
     scheme: Scheme
     terms: Terms  # With no layout yet.
+    spent: list[Figures] = field(default_factory=list)  # On the secure sums behind `task`.
 
     @classmethod
     def of(cls, config: Config) -> "Plan":
@@ -104,7 +106,7 @@ class Plan:
         return round(self.config["clients"] * self.config["participation"])
 
     def task(self) -> Task:
-        task = self._build(partial(secure_total, self.scheme, self.terms))
+        task = self._build(partial(secure_total, self.scheme, self.terms, self.spent))
         self.check(task)
         return task
 
@@ -118,7 +120,7 @@ class Plan:
         problems = Problems()
         _check_scheme(self.scheme, terms, problems)
         with problems.noting():
-            check_memory(terms)
+            check_memory(self.scheme, terms, self.config["execution"] == "projected")
         problems.settle()
 
     def _build(self, total: Total) -> Task:
@@ -129,7 +131,7 @@ class Plan:
         if isinstance(settings, Sourced):
             problems = Problems()
             with problems.noting():
-                return settings.source.build(federation, {k: settings[k] for k in TRAINING}, total)
+                return settings.source._build(federation, {k: settings[k] for k in TRAINING}, total)
             problems.settle()
         module = importlib.import_module(f"..tasks._builtin.{settings['name']}", __package__)
         return module.build(federation, **{k: v for k, v in settings.items() if k != "name"})
@@ -145,7 +147,7 @@ def complete(config: Config) -> None:
 
 def _complete(config: Config) -> None:
     task = config["task"] = load(config["task"], config["seed"])
-    sites = task.source.sites if isinstance(task, Sourced) else None
+    sites = task.source._sites if isinstance(task, Sourced) else None
     asked = config["clients"]
     if asked is None:
         config["clients"] = sites or _CLIENTS

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..crypto._errors import ConfigError, InputError
+from ..strategies._scheme import Scheme
 from ..strategies._terms import Terms
 from ..tasks._task import DataError
 
@@ -52,10 +53,16 @@ def machine_memory() -> int:
     return min(limits)
 
 
-def check_memory(terms: Terms) -> None:
-    needed = terms.layout.count * terms.layout.dtype.itemsize * _COPIES
-    if needed > (there := machine_memory()):
+def check_memory(scheme: Scheme, terms: Terms, projected: bool) -> None:
+    """Both figures are lower bounds. A projected run encrypts only a sample."""
+    count, there = terms.layout.count, machine_memory()
+    model = count * terms.layout.dtype.itemsize * _COPIES
+    ciphertexts = 0 if projected else scheme._ciphertext_memory(terms)
+    if (needed := max(model, ciphertexts)) > there:
+        fix = "Freeze part of the model, or shrink it."
+        if model <= there:
+            fix = f"That is for {scheme.name}'s ciphertexts. Set execution=projected."
         raise ConfigError(
-            f"A round on {terms.layout.count:,} values needs at least {needed / 1e9:.3g} GB of "
-            f"memory, and there are {there / 1e9:.3g}. Freeze part of the model, or shrink it."
+            f"A round on {count:,} values needs at least {needed / 1e9:.3g} GB of memory, and "
+            f"there are {there / 1e9:.3g}. {fix}"
         )

@@ -129,7 +129,6 @@ class RayGrid(LocalGrid):
 
     Args:
         address: Of a running cluster. By default, one is started on this machine.
-        warm_ups: Each actor calls these once, and they are charged to nobody.
         cpus: For each actor.
         gpu: Share the cluster's GPUs among the actors.
     """
@@ -141,12 +140,12 @@ class RayGrid(LocalGrid):
         helpers: Sequence[str] = (),
         *,
         address: str | None = None,
-        warm_ups: Sequence[Callable[[], object]] = (),
         cpus: int = 1,
         gpu: bool = False,
+        _warm_ups: Sequence[Callable[[], object]] = (),  # Once in each actor, and uncharged.
     ) -> None:
         super().__init__(app, clients, helpers)
-        self._address, self._warm_ups, self._cpus, self._gpu = address, warm_ups, cpus, gpu
+        self._address, self._warm_ups, self._cpus, self._gpu = address, _warm_ups, cpus, gpu
 
     def __enter__(self) -> Self:
         import ray
@@ -191,7 +190,7 @@ class RayGrid(LocalGrid):
             self.contexts[party].state = context.state
             reply = _flower.deserialise(reply)
         charge(seconds)
-        return self._carry(reply, self.sent, party)
+        return self._carry(reply, self._sent, party)
 
     def _deliver(self, message: Message) -> Message | None:
         return next(self.send_and_receive([message]), None)

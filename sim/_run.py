@@ -156,9 +156,8 @@ class _Job:
             simulation.running(self._initial, state, first) as setup,
             progress(self._label, first - 1, last) as advance,
         ):
-            self._setup = setup.overall()
-            if self._projection:
-                self._setup = {k: v + self._projection.setup[k] for k, v in self._setup.items()}
+            more = self._plan.spent + ([self._projection.setup] if self._projection else [])
+            self._setup = {k: v + sum(x[k] for x in more) for k, v in setup.overall().items()}
             due = 0.0
             for round_ in range(first, last + 1):
                 row = self._round(simulation, round_, round_ == first, round_ == last)

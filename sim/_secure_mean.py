@@ -133,7 +133,8 @@ def one_round(
         closing = simulation.finish()
     summed = played.outcome.summed
     usage = played.usage + closing if scheme.clients_open else played.usage
-    figures = with_total(usage.figures(len(summed), summed)) | {"setup": setup.overall()}
+    figures = with_total(usage.figures(len(summed), summed))
+    figures |= {"setup": setup.overall(), "overall": (setup + played.usage + closing).overall()}
     return simulation.model, played.report.notes, figures
 
 

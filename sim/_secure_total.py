@@ -11,6 +11,7 @@ from ..strategies._layout import Layout
 from ..strategies._optimizer import Optimizer
 from ..strategies._scheme import Scheme
 from ..strategies._terms import Terms
+from ._costs import Figures
 from ._secure_mean import one_round
 
 # Fixed point, in digits small enough that a float64 holds the sum of a million exactly.
@@ -34,9 +35,12 @@ def _digits(number: Fraction) -> list[int]:
 
 
 def secure_total(
-    scheme: Scheme, terms: Terms, rows: Sequence[Sequence[Fraction]]
+    scheme: Scheme, terms: Terms, spent: list[Figures], rows: Sequence[Sequence[Fraction]]
 ) -> list[Fraction]:
-    """The sums of numbers below 2**159, each rounded to a multiple of 2**-160."""
+    """The sums of numbers below 2**159, each rounded to a multiple of 2**-160.
+
+    All parties' seconds and bytes, those for keys included, are appended to `spent`.
+    """
     updates = []
     for client, own in enumerate(rows):
         row = [*own, _PROBE * (client + 1)]
@@ -45,11 +49,12 @@ def secure_total(
         updates.append({str(at): digits[at : at + _PIECE] for at in range(0, len(row), _PIECE)})
     layout = Layout.of(updates[0])
     terms = replace(terms, layout=layout, optimizer=Optimizer(), sparsity=0.0)
-    sums = one_round(scheme, terms, updates, [1.0] * len(rows))[0].arrays
+    sums, _, figures = one_round(scheme, terms, updates, [1.0] * len(rows))
+    spent.append(figures["overall"])
     *totals, probe = [
         Fraction(sum(digit << _DIGIT * place for place, digit in enumerate(digits)), 2**_POINT)
         for tensor in layout.tensors
-        for digits in sums[tensor.name].tolist()
+        for digits in sums.arrays[tensor.name].tolist()
     ]
     if probe != _PROBE * sum(range(len(rows) + 1)):
         raise ConfigError(

@@ -67,7 +67,7 @@ class Engine:
             terms.clients,
             scheme.helpers(),
             address=self.name.partition("@")[2] or None,
-            warm_ups=[scheme.warm_up, *self.warm_ups],
+            _warm_ups=[scheme.warm_up, *self.warm_ups],
             cpus=self.cpus,
             gpu=self.gpu,
         )
@@ -164,12 +164,12 @@ class Simulation:
         usage = Usage(
             self._terms.clients,
             seconds,
-            self.grid.sent.copy(),
-            self.grid.received.copy(),
+            self.grid._sent.copy(),
+            self.grid._received.copy(),
             self._scheme.helpers(),
         )
-        self.grid.sent.clear()
-        self.grid.received.clear()
+        self.grid._sent.clear()
+        self.grid._received.clear()
         return usage
 
     def lose(self, parties: Collection[int], before_upload: bool) -> None:
@@ -181,10 +181,10 @@ class Simulation:
                 gone.add(party)
             return party in gone
 
-        self.grid.loses = loses
+        self.grid._loses = loses
 
     def play(self, round_: int) -> Played:
-        self.grid.messages.clear()
+        self.grid._messages.clear()
         outcome = self._coordinator.play(round_, "train", ConfigRecord())
         for rejection in outcome.rejections:
             raise RuntimeError(f"The server rejected node {rejection.node}: {rejection.reason}")
@@ -193,7 +193,7 @@ class Simulation:
             report = self._observe(outcome.news, outcome.names)
         self._coordinator.custody.reports.clear()
         early, self._early = Usage(self._terms.clients, self._early, Counter(), Counter()), {}
-        counts = [self.grid.messages[party] for party in range(len(self.grid.nodes))]
+        counts = [self.grid._messages[party] for party in range(len(self.grid.nodes))]
         clients, helpers = counts[: self._terms.clients], counts[self._terms.clients :]
         return Played(outcome, report, self._usage() + early, max(clients), max(helpers, default=0))
 

@@ -117,19 +117,19 @@ class CipherScheme(Scheme):
     def ranges(self) -> Ranges: ...
 
     @abstractmethod
-    def levels(self, clients: int) -> int:
+    def _levels(self, clients: int) -> int:
         """The steps into which a span is divided."""
 
     def width(self, clients: int) -> int:
         """Bits for any sum, in which each client's rounding may have added one step."""
-        return (self.levels(clients) + clients - 1).bit_length() + 1
+        return (self._levels(clients) + clients - 1).bit_length() + 1
 
-    def settle(self, sums: Pieces, job: Job, notes: dict[str, float]) -> Pieces:
+    def _settle(self, sums: Pieces, job: Job, notes: dict[str, float]) -> Pieces:
         """A last change to the decrypted sums, before they are scaled."""
         return sums
 
     def error_bound(self, terms: Terms) -> ErrorBound:
-        return ErrorBound(MARGIN * terms.clients / self.levels(terms.clients))
+        return ErrorBound(MARGIN * terms.clients / self._levels(terms.clients))
 
     def client(self, seat: Seat, turn: Turn) -> Client:
         return CipherClient(self, seat, turn)
@@ -169,7 +169,7 @@ class QuantizedScheme(ClippedScheme):
         super().__post_init__()
         check_whole("scheme.bits", self.bits, 2, 48)
 
-    def levels(self, clients: int) -> int:
+    def _levels(self, clients: int) -> int:
         return clients * (2 ** (self.bits - 1) - 1)
 
     def check(self, terms: Terms) -> None:
@@ -230,7 +230,7 @@ class CipherClient(Client):
         return cipher, replace(job, plan=plan), spans
 
     def _lattice(self, spans: NDArray[np.float64], job: Job, terms: Terms) -> Lattice:
-        levels = self._scheme.levels(len(job.invited))
+        levels = self._scheme._levels(len(job.invited))
         return Lattice.spanning(terms.layout.sizes, spans, levels)
 
     def open(self, aggregate: Packet, slots: Sequence[int]) -> Mean:
@@ -247,7 +247,7 @@ class CipherClient(Client):
     ) -> Floats:
         cipher, job, spans = self._agreed(aggregate)
         sums = cipher.decrypt(take(aggregate, "values", bytes), slots, job, self.seat)
-        sums = self._scheme.settle(sums, job, notes)
+        sums = self._scheme._settle(sums, job, notes)
         notes |= cipher.notes(slots, job)
         return self._lattice(spans, job, self.terms).decode(sums, weight, self.terms.layout.dtype)
 

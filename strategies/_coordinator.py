@@ -181,7 +181,7 @@ class Coordinator:
             else (strategy.fraction_evaluate, strategy.min_evaluate_nodes)
         )
         size = max(int(len(present) * fraction), least, terms.min_clients)
-        order = np.random.default_rng([terms.seed, *turn.order]).permutation(len(present))
+        order = np.random.default_rng([terms.seed, *turn._order]).permutation(len(present))
         return [present[index] for index in sorted(order[:size])]
 
     def play(self, round_: int, kind: Kind, config: ConfigRecord) -> Outcome:

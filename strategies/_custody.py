@@ -77,7 +77,7 @@ class ServerCustody(Custody):
         if turn.kind == "train":
             with stage("apply"):
                 self.model = self.model.advance(result, terms, turn.round)
-        metrics = restore(names, result.extras[terms.during(turn).layout.counters :])
+        metrics = restore(names, result.extras[terms._during(turn).layout.counters :])
         self.reports[turn.round, turn.kind] = Report(metrics, result.notes)
         return self.news(0)
 
@@ -134,7 +134,7 @@ class ClientCustody(Custody):
         for report in take(reply, "reports", list):
             if not isinstance(report, dict):
                 raise MessageError("malformed message: a report is not a record")
-            key, notes = Turn.read(report)[:2], take(report, "notes", dict)
+            key, notes = Turn._read(report)[:2], take(report, "notes", dict)
             if key in self._names and all(isinstance(x, float) for x in notes.values()):
                 metrics = restore(self._names[key], take(report, "metrics", list))
                 self.reports[key] = Report(metrics, notes)

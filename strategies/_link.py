@@ -61,7 +61,7 @@ class Link:
         if not asked:
             return accepted
         messages: Iterable[Message] = map(message, asked)
-        if not getattr(self.grid, "reads_once", False):
+        if not getattr(self.grid, "_reads_once", False):
             messages = list(messages)  # A SuperLink's grid goes through them twice.
         replies = iter(self.grid.send_and_receive(messages, timeout=self.timeout))
         for reply in self._previewed(replies, asked, preview) if preview else replies:

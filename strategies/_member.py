@@ -157,7 +157,7 @@ class Member:
         return {"version": self.model.version if self.model else None, "reports": self._reports}
 
     def _turn(self, packet: Packet) -> Turn:
-        turn = Turn.read(packet)
+        turn = Turn._read(packet)
         if turn.attempt != self.charter.attempt:
             raise MessageError(NO_KEY if turn.attempt > self.charter.attempt else "stale message")
         return turn
@@ -167,7 +167,7 @@ class Member:
             raise MessageError("foreign message: this node is not a client")
         notes = {} if notes is None else notes
         return self.scheme.client(
-            replace(self.seat, terms=self.terms.during(turn), notes=notes), turn
+            replace(self.seat, terms=self.terms._during(turn), notes=notes), turn
         )
 
     def _advance(self, **progress: object) -> None:
@@ -212,7 +212,7 @@ class Member:
                 mean = self._client(turn).open(take(entry, "sum", dict), slots)
             with stage("apply"):
                 new = model.advance(mean, self.terms, turn.round) if training and model else None
-            numbers = [float(x) for x in mean.extras[self.terms.during(turn).layout.counters :]]
+            numbers = [float(x) for x in mean.extras[self.terms._during(turn).layout.counters :]]
             return new, {"turn": turn, "metrics": numbers, "notes": mean.notes}
 
         new, report = once((self.charter.context, turn), work)
@@ -239,18 +239,18 @@ class Member:
     def step(self, request: Packet, work: Work) -> Packet:
         """Answer one exchange of a turn, after running the owner's function if it is the first."""
         turn, index = self._turn(request), take(request, "step", int)
-        position, last = [*turn.order, index], self._progress.get("position", [0, 0, 0])
+        position, last = [*turn._order, index], self._progress.get("position", [0, 0, 0])
         if position <= last:
             raise MessageError("stale or duplicate message: this client has used that nonce")
         pending = self._vault.get("pending")
-        if index and not (pending and last == [*turn.order, index - 1]):
+        if index and not (pending and last == [*turn._order, index - 1]):
             raise MessageError("foreign message: it skips a step of the round")
         self._advance(position=position)
         self._vault.drop("pending")
         reply: Packet = {}
         if index:
             extras = [Fraction(*pair) for pair in pending["extras"]]
-            values = np.frombuffer(pending["values"], self.terms.during(turn).layout.dtype)
+            values = np.frombuffer(pending["values"], self.terms._during(turn).layout.dtype)
             update = Update(values, extras, pending["weight"])
         else:
             update, reply["names"] = self._work(turn, work)
@@ -272,7 +272,7 @@ class Member:
         model = self.current()
         with stage(turn.kind):
             arrays, weight, names, numbers = work(model)
-        layout = self.terms.during(turn).layout
+        layout = self.terms._during(turn).layout
         with stage("apply"):
             values, counts = layout.difference(arrays or {}, model.arrays)
         return Update(values, counts + numbers, weight), names
@@ -289,12 +289,12 @@ class Member:
         if self.seat.party < self.terms.clients:
             raise MessageError("foreign message: this node is not a helper")
         turn, pending = self._turn(request), self._vault.get("pending")
-        position, last = [*turn.order, take(request, "step", int)], self._progress.get("position")
+        position, last = [*turn._order, take(request, "step", int)], self._progress.get("position")
         if last and position <= last:
             raise MessageError("stale or duplicate message: this helper has answered it")
         self._advance(position=position)
-        notes = pending["notes"] if pending and last and last[:2] == turn.order else {}
-        seat = replace(self.seat, terms=self.terms.during(turn), notes=notes)
+        notes = pending["notes"] if pending and last and last[:2] == turn._order else {}
+        seat = replace(self.seat, terms=self.terms._during(turn), notes=notes)
         with stage("aggregate"):
             body = self.scheme.serve(seat, turn, take(request, "body", dict))
         self._vault.put("pending", {"notes": notes})

@@ -182,7 +182,7 @@ def _work(
     model: Model, request: Packet, message: Message, context: Context, call_next: ClientAppCallable
 ) -> tuple[Arrays | None, float, Names, list[Fraction]]:
     """Call the owner's function with the message that stock Flower would have sent."""
-    kind, keys = Turn.read(request).kind, take(request, "keys", dict)
+    kind, keys = Turn._read(request).kind, take(request, "keys", dict)
     if message.metadata.message_type.partition(".")[0] != kind:
         raise MessageError(f"foreign message: a request to {kind} came as another type")
     config = message.content.config_records.get(CONFIG, ConfigRecord())

@@ -33,7 +33,7 @@ class LiveRound:
     ) -> None:
         self._link, self._custody, self._nodes = link, custody, nodes
         self._parties = {node: party for party, node in enumerate(nodes)}
-        self.terms, self.turn, self.slots = terms.during(turn), turn, slots
+        self.terms, self.turn, self.slots = terms._during(turn), turn, slots
         self._keys, self._config = keys, config
         self.names: _metrics.Names | None = None
         self.extras = 0

@@ -27,7 +27,7 @@ class ThreatModel:
     breaks: Mapping[int, str] = field(default_factory=dict)
     baseline: bool = False
 
-    def rows(self) -> list[tuple[str, str]]:
+    def _rows(self) -> list[tuple[str, str]]:
         return [
             ("The server sees", self.server_sees),
             ("Keys", self.keys),
@@ -86,7 +86,7 @@ class Seat:
 
     terms: Terms
     party: int
-    identity: Identity
+    _identity: Identity
     peers: Mapping[int, bytes]  # Public keys. A client has the helpers', a helper everybody's.
     context: bytes  # Names the run and the attempt.
     group_key: bytes = b""  # Shared by the clients, if the scheme has a dealer.
@@ -97,7 +97,7 @@ class Seat:
 
     def agree(self, party: int, purpose: bytes, length: int = 32) -> bytes:
         """A key that only this party and that one have."""
-        return self.identity.agree(self.peers[party], self.context + purpose, length)
+        return self._identity.agree(self.peers[party], self.context + purpose, length)
 
     def seal(self, party: int, message: bytes, subject: bytes) -> bytes:
         return seal(self.agree(party, b"channel"), message, b"%d %b" % (self.party, subject))
@@ -218,6 +218,10 @@ class Scheme(ABC):
         """The cipher's unit of work, if it is slow enough to offer `execution=projected`."""
         return None
 
+    def _ciphertext_memory(self, terms: Terms) -> int:
+        """Bytes that the server is sure to hold at once in a real round, where they are many."""
+        return 0
+
 
 def check_terms(scheme: Scheme, terms: Terms) -> None:
     if terms.sparsity and (reason := scheme.refuses_sparsity()):
@@ -233,8 +237,8 @@ def breaches(scheme: Scheme, terms: Terms) -> list[str]:
     broken = dict(scheme.threat_model().breaks)
     if terms.min_clients < 2:
         broken.setdefault(6, "min_clients=1 opens the update of a single client")
-    if terms.thin_sums:
-        broken.setdefault(6, terms.thin_sums)
+    if terms._thin_sums:
+        broken.setdefault(6, terms._thin_sums)
     return [f"rule {number}: {reason}" for number, reason in sorted(broken.items())]
 
 

@@ -23,15 +23,15 @@ class Turn(NamedTuple):
     attempt: int  # How many times the run has made new keys.
 
     @property
-    def order(self) -> list[int]:
+    def _order(self) -> list[int]:
         return [self.round, KINDS.index(self.kind)]
 
     def nonce(self, channel: int = 0) -> bytes:
         """Eight bytes. Each message of a turn that needs a mask takes its own channel."""
-        return struct.pack(">IBHB", *self.order, self.attempt, channel)
+        return struct.pack(">IBHB", *self._order, self.attempt, channel)
 
     @classmethod
-    def read(cls, packet: Packet) -> "Turn":
+    def _read(cls, packet: Packet) -> "Turn":
         match packet.get("turn"):
             case [int(round_), "train" | "evaluate" as kind, int(attempt)]:
                 if 0 < round_ < 2**32 and 0 <= attempt < 2**16:
@@ -63,7 +63,7 @@ class Terms:
         check_flag("projected", self.projected)
 
     @property
-    def thin_sums(self) -> str | None:
+    def _thin_sums(self) -> str | None:
         """How these terms bend rule 6, if they do. Asking for sparsity is consent to that."""
         if not self.sparsity or self.min_per_coordinate >= self.min_clients:
             return None
@@ -72,7 +72,7 @@ class Terms:
             f"client(s), which min_per_coordinate={self.min_clients} would prevent"
         )
 
-    def during(self, turn: Turn) -> "Terms":
+    def _during(self, turn: Turn) -> "Terms":
         """An evaluation sums metrics and no tensor."""
         return self if turn.kind == "train" else replace(self, layout=Layout(()))
 

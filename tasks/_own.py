@@ -59,10 +59,10 @@ class TorchTask:
         return None
 
     @property
-    def sites(self) -> int | None:
+    def _sites(self) -> int | None:
         return len(self._divided() or ()) or None
 
-    def build(self, federation: Federation, training: Mapping[str, Any], total: Total) -> Task:
+    def _build(self, federation: Federation, training: Mapping[str, Any], total: Total) -> Task:
         given = {**(self._divided() or {"train": self.train}), "test": self.test}
         sets, problems = {}, []
         for name, data in given.items():
@@ -76,7 +76,7 @@ class TorchTask:
             raise DataError("\n".join(problems))
         test = sets.pop("test")
         train = ConcatDataset(sets.values())
-        if self.sites:
+        if self._sites:
             parts = np.split(np.arange(len(train)), train.cumulative_sizes[:-1])
         else:
             parts = partition(_labels(sets["train"], federation), federation)

@@ -14,8 +14,8 @@ TRAINING = ("optimizer", "lr", "momentum", "batch_size", "epochs", "steps", "thr
 
 class Source(Protocol):
     @property
-    def sites(self) -> int | None:
+    def _sites(self) -> int | None:
         """The number of clients, if the data comes already divided."""
         ...
 
-    def build(self, federation: Federation, training: Mapping[str, Any], total: Total) -> Task: ...
+    def _build(self, federation: Federation, training: Mapping[str, Any], total: Total) -> Task: ...

@@ -41,7 +41,7 @@ class Federation:
         app.train()(self._train)
         app.evaluate()(self._evaluate)
         self.grid = Tap(app, clients, _registry.build(scheme).helpers())
-        self.grid.loses, self.grid.route = self._loses, self._route
+        self.grid._loses, self.grid.route = self._loses, self._route
 
     def _loses(self, party, message):
         if RECORD not in message.content:

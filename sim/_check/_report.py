@@ -46,7 +46,7 @@ class CheckReport:
     def __bool__(self) -> bool:
         return self.passed
 
-    def rows(self) -> list[tuple[str, str, str]]:
+    def _rows(self) -> list[tuple[str, str, str]]:
         rows = []
         for rule, title in RULES.items():
             found = [str(finding) for finding in self.findings if finding.rule == rule]
@@ -61,7 +61,7 @@ class CheckReport:
 
     def __repr__(self) -> str:
         lines = [
-            f"Rule {rule}: {verdict}. {detail}".strip() for rule, verdict, detail in self.rows()
+            f"Rule {rule}: {verdict}. {detail}".strip() for rule, verdict, detail in self._rows()
         ]
         head = f"{self.scheme} {'passes' if self.passed else 'fails'} the check."
         return "\n".join([head, *lines, *self.notes])

@@ -31,5 +31,5 @@ def main(arguments: Sequence[str]) -> int:
     spec = compose([f"scheme={scheme}"], {})["scheme"] if scheme in choices("scheme") else scheme
     report = check_scheme(spec, **settings)
     title = f"{report.scheme} {'passes' if report else 'fails'} the check"
-    show(title, ["rule", "verdict", ""], report.rows(), report.notes, prose=[0, 2], left=[1])
+    show(title, ["rule", "verdict", ""], report._rows(), report.notes, prose=[0, 2], left=[1])
     return 0 if report else 1

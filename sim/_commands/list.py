@@ -12,7 +12,7 @@ from .._table import show
 def main(arguments: Sequence[str]) -> int:
     for name in arguments:
         scheme = _registry.build(name)
-        show(f"Threat model of {name}", ["", ""], scheme.threat_model().rows(), prose=[1])
+        show(f"Threat model of {name}", ["", ""], scheme.threat_model()._rows(), prose=[1])
         settings = [[f"scheme.{k}", str(v)] for k, v in _registry.describe(scheme).items()]
         show("Settings", ["key", "default"], settings, prose=[1])
     if arguments:

@@ -27,9 +27,9 @@ def by_subtask(records: Iterable[Figures]) -> Figures:
 
 def drain(application: Application, grid: LocalGrid, meter: Meter) -> tuple[Usage, Figures]:
     """The usage since the last call, and all parties' operations in it."""
-    usage = Usage(application.clients, meter.drain(), grid.sent.copy(), grid.received.copy())
-    grid.sent.clear()
-    grid.received.clear()
+    usage = Usage(application.clients, meter.drain(), grid._sent.copy(), grid._received.copy())
+    grid._sent.clear()
+    grid._received.clear()
     records = []
     for party in application.parties:
         ledger, party.ledger = party.ledger, Ledger()

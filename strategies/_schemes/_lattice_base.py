@@ -67,6 +67,15 @@ class LatticeScheme(CipherScheme):
     def install(self, seat: Seat) -> None:
         self.cipher(seat.terms)._key(seat)
 
+    def _ciphertext_memory(self, terms: Terms) -> int:
+        cipher = self.cipher(terms).parameters
+        lattice = cipher.lattice
+        # A new total is built beside the old, at a word a prime, in a pool that SEAL keeps.
+        totals = min(terms.min_clients, 2) * 64 * len(lattice.primes)
+        # The sum's bytes, which cannot be compressed further, are stored, sent and parsed.
+        copies = 3 * (lattice.modulus_bits - 1)
+        return cipher.ciphertexts(terms.layout.count) * 2 * lattice.ring * (totals + copies) // 8
+
     def block(self, terms: Terms) -> Block:
         seconds = 2e-2 if self.params == "paper" else 1e-3
         return Block(self.cipher(terms).parameters.values_per_ciphertext, seconds)

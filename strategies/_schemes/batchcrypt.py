@@ -148,13 +148,13 @@ class BatchCrypt(PaillierScheme):
     def ranges(self) -> Ranges:
         return _ClearRanges(self.bits)
 
-    def levels(self, clients: int) -> int:
+    def _levels(self, clients: int) -> int:
         return self.batcher(clients).level
 
     def width(self, clients: int) -> int:
-        return (self.levels(clients) * clients).bit_length() + 1
+        return (self._levels(clients) * clients).bit_length() + 1
 
-    def settle(self, sums: Pieces, job: Job, notes: dict[str, float]) -> Pieces:
+    def _settle(self, sums: Pieces, job: Job, notes: dict[str, float]) -> Pieces:
         saturated, count = self.batcher(len(job.invited)).saturate(join(sums))
         notes["saturated"] = float(count)
         notes["clipped"] += count
@@ -165,7 +165,7 @@ class BatchCrypt(PaillierScheme):
         values = max(terms.min_clients * min(terms.layout.sizes, default=1), 2)
         stretch = max(1, clipping_ratio(self.bits) * 1.081 / math.sqrt(2 * math.log(values)))
         stretch *= 1 + 2.0 ** (1 - _RANGE_BITS)
-        return ErrorBound(MARGIN * stretch * terms.clients / self.levels(terms.clients))
+        return ErrorBound(MARGIN * stretch * terms.clients / self._levels(terms.clients))
 
     def block(self, terms: Terms) -> Block:
         return Block(self.batcher(terms.clients).slots, 5e-4)

@@ -69,7 +69,7 @@ class Ckks(LatticeScheme, ClippedScheme):
     def cipher(self, terms: Terms) -> LatticeCipher:
         return LatticeCipher(_parameters(self, terms.clients), _UNIT)
 
-    def levels(self, clients: int) -> int:
+    def _levels(self, clients: int) -> int:
         return _LEVELS
 
     def error_bound(self, terms: Terms) -> ErrorBound:

@@ -129,15 +129,15 @@ class Hybrid(ClippedScheme):
             super().aggregator(terms, b"") if terms.projected else _Aggregator(self, terms, public)
         )
 
-    def levels(self, clients: int) -> int:
+    def _levels(self, clients: int) -> int:
         return Flhhe(clients).limit - clients
 
-    def settle(self, sums: Pieces, job: Job, notes: dict[str, float]) -> Pieces:
+    def _settle(self, sums: Pieces, job: Job, notes: dict[str, float]) -> Pieces:
         return (np.rint(piece / _GRAIN) * _GRAIN for piece in sums)
 
     def error_bound(self, terms: Terms) -> ErrorBound:
         steps = terms.clients + Flhhe(terms.clients).noise_bound + _GRAIN / 2
-        return ErrorBound(MARGIN * steps / self.levels(terms.clients))
+        return ErrorBound(MARGIN * steps / self._levels(terms.clients))
 
     def block(self, terms: Terms) -> Block:
         return Block(Flhhe(terms.clients).values_per_ciphertext, 0.5)

@@ -67,6 +67,14 @@ class Paillier(PaillierScheme, SparseScheme):
     def cipher(self, terms: Terms) -> Cipher:
         return _Cipher(self.batched, self.workers)
 
+    def _ciphertext_memory(self, terms: Terms) -> int:
+        if terms.sparsity:
+            return 0
+        # A sum may be of fewer clients than the run has, in narrower slots.
+        width = self.width(terms.min_clients)
+        layout = packed.Layout(terms.layout.count, width, packed=self.batched)
+        return 3 * layout.payload_bytes(self.key_bits)  # An upload, its numbers and the total.
+
     def block(self, terms: Terms) -> Block | None:
         if terms.sparsity:
             return None  # A sample cannot tell how far the clients' index sets overlap.

@@ -54,21 +54,21 @@ class Study:
     hidden: int | None
 
     @property
-    def sites(self) -> int | None:
+    def _sites(self) -> int | None:
         return None if self.site_of is None else len(set(self.site_of))
 
     def split(self, labels: Indices, federation: Federation) -> tuple[list[Indices], Indices]:
         """Each client's training rows, and the test rows. No group is on both sides."""
         group, count = self.columns.group, len(labels)
         units = pd.factorize(self.rows[group])[0] if group else np.arange(count)
-        names, sites = np.unique(self.site_of if self.sites else [0] * count, return_inverse=True)
+        names, sites = np.unique(self.site_of if self._sites else [0] * count, return_inverse=True)
         first = np.unique(units, return_index=True)[1]
         # Even steps along units in order of site and label keep the shares of both.
         chance = np.random.default_rng([federation.seed, count]).random(len(first))
         order = np.lexsort((chance, labels[first], sites[first]))
         held = np.empty(len(first), bool)
         held[order] = np.diff(np.floor(np.arange(len(first) + 1) * self.test_share)) > 0
-        if self.sites:
+        if self._sites:
             owners = np.where(held[units], -1, sites)
         else:
             kept, owner = np.flatnonzero(~held), np.full(len(first), -1)
@@ -89,7 +89,7 @@ class Study:
             raise DataError("\n".join(problems))
         return parts, test
 
-    def build(self, federation: Federation, training: Mapping[str, Any], total: Total) -> Task:
+    def _build(self, federation: Federation, training: Mapping[str, Any], total: Total) -> Task:
         classes, labels = np.unique(self.rows[self.columns.label].to_numpy(), return_inverse=True)
         parts, test = self.split(labels, federation)
         features = self.rows.drop(columns=[*self.columns.keys.values()])

@@ -74,6 +74,16 @@ def test_a_model_that_cannot_fit_in_memory_is_refused(monkeypatch):
         Plan.of(compose([], {})).task()
 
 
+@pytest.mark.parametrize("name", ["ckks", "bfv", "paillier"])
+def test_ciphertexts_that_cannot_fit_in_memory_are_refused_unless_projected(name, monkeypatch):
+    monkeypatch.setattr(_preflight, "machine_memory", lambda: 3_000_000)
+    scheme = {"name": name, "params": "paper", "batched": False}
+    with pytest.raises(ConfigError, match=f"{name}'s ciphertexts. Set execution=projected"):
+        Plan.of(compose([], {"scheme": scheme})).task()
+    for fitting in ({"scheme": scheme, "execution": "projected"}, {"scheme": name}):
+        assert Plan.of(compose([], fitting)).task().parameters == 2410
+
+
 def test_a_broken_file_in_the_users_folder_is_named(tmp_path, monkeypatch):
     (tmp_path / "task").mkdir()
     (tmp_path / "task/mine.yaml").write_text("a: [1\n")

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 from scipy.stats import mannwhitneyu
 
-from blindsum.sim import _plan, _secure_total
+from blindsum.sim import _flower, _plan, _secure_total, run
 from blindsum.sim._cli import main
 from blindsum.sim._config import compose
 from blindsum.sim._plan import Plan
@@ -87,8 +87,28 @@ def test_scales_are_those_of_the_pooled_training_rows_under_every_scheme(file, m
 def test_secure_totals_are_exact_whatever_their_size_and_sign(numbers):
     made = Plan.of(compose([], {}))
     rows = [[Fraction(n, 2**150), *range(120)] for n in numbers]
-    total = secure_total(made.scheme, replace(made.terms, clients=len(rows)), rows)
+    total = secure_total(made.scheme, replace(made.terms, clients=len(rows)), [], rows)
     assert total == [Fraction(sum(numbers), 2**150), *(len(rows) * n for n in range(120))]
+
+
+def test_the_scaling_round_counts_as_set_up(file, tmp_path, monkeypatch):
+    def set_up(out):
+        task = {"name": "csv", "path": str(file), "label": "y", "site": "site"}
+        return run(task=task, rounds=1, out=tmp_path / out)["setup"]["bytes"]
+
+    carried, serialise = [], _flower.serialise
+
+    def counted(*arguments):
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                _flower, "serialise", lambda m: carried.append(serialise(m)) or carried[-1]
+            )
+            return secure_total(*arguments)
+
+    monkeypatch.setattr(_plan, "secure_total", counted)
+    secure = set_up("secure")
+    monkeypatch.setattr(_plan, "secure_total", lambda *a: _secure_total.clear_total(a[-1]))
+    assert secure - set_up("clear") == pytest.approx(sum(map(len, carried)), rel=0.01)
 
 
 def test_a_scheme_that_rounds_integers_is_refused(monkeypatch):
@@ -101,7 +121,7 @@ def test_a_scheme_that_rounds_integers_is_refused(monkeypatch):
     monkeypatch.setattr(_secure_total, "one_round", rounded)
     made = Plan.of(compose([], {"clients": 3}))
     with pytest.raises(ValueError, match="does not average integer tensors exactly"):
-        secure_total(made.scheme, made.terms, [[Fraction(1)]] * 3)
+        secure_total(made.scheme, made.terms, [], [[Fraction(1)]] * 3)
 
 
 def test_auroc_is_the_mann_whitney_statistic(file):

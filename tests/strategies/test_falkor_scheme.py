@@ -131,7 +131,7 @@ def test_moments_are_adopted_only_from_rounds_that_succeeded():
             asked.append(body.get("exchange", 0))
             return party == 4 and when(body)
 
-        simulation.grid.loses = loses
+        simulation.grid._loses = loses
 
     asked = []
     with federation(Falkor(servers=2), OPTIMIZERS[1]) as simulation:

@@ -37,7 +37,7 @@ def test_a_dropout_at_any_stage_gives_the_right_mean_or_a_skipped_round(step, su
 
     simulation = Simulation(SecAggPlus(), terms, train, 6, rounds=1, steady=True)
     with simulation.running(Model.of(terms.layout, zeros)):
-        simulation.grid.loses = lambda party, m: party == 5 and unwrap(m.content)["step"] >= step
+        simulation.grid._loses = lambda party, m: party == 5 and unwrap(m.content)["step"] >= step
         played = simulation.play(1)
     assert len(played.outcome.summed) == summed
     expected = VALUES[:summed].sum(0) / max(summed, 1)

@@ -222,9 +222,11 @@ def test_masks_made_ahead_leave_no_aes_for_the_upload_and_never_repeat(
 def test_the_sum_stands_if_clients_vanish_before_their_receipts():
     gone = {0, 1, 2, 3}
     with simulation("flashe", min_per_coordinate=2) as sim:
-        sim.grid.loses = lambda party, m: party in gone and unwrap(m.content).get("step") == 2
+        sim.grid._loses = lambda party, m: party in gone and unwrap(m.content).get("step") == 2
         assert sim.play(1).outcome.summed == list(range(6))
-        np.testing.assert_allclose(flat(sim.model.arrays), algorithm_1(2, False, [()])[0], atol=1e-3)
+        np.testing.assert_allclose(
+            flat(sim.model.arrays), algorithm_1(2, False, [()])[0], atol=1e-3
+        )
 
 
 def test_a_client_refuses_a_sum_that_is_thinner_than_agreed_or_lacks_a_set():
@@ -268,7 +270,7 @@ def test_what_cannot_work_is_refused_with_its_reason(scheme, settings, reason):
 
 def test_terms_say_when_they_bend_rule_6():
     def reason(**settings):
-        return Terms(Layout(()), 5, **settings).thin_sums
+        return Terms(Layout(()), 5, **settings)._thin_sums
 
     assert "as few as 2" in reason(sparsity=0.9, min_per_coordinate=2)
     assert reason(sparsity=0.9, min_per_coordinate=3) is None

@@ -89,7 +89,7 @@ def test_no_party_can_test_a_guess_at_the_others_ids_alone():
 
 @pytest.mark.parametrize("task", TASKS)
 def test_the_manual_states_each_threat_model_as_recorded(task):
-    table = "".join(f"| {name} | {text} |\n" for name, text in threat_model(task).rows())
+    table = "".join(f"| {name} | {text} |\n" for name, text in threat_model(task)._rows())
     assert table in (Path(__file__).parents[2] / "docs" / "flash.md").read_text("utf-8")
 
 
