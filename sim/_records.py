@@ -89,9 +89,18 @@ class Run(dict[str, Any]):
     @property
     def history(self) -> "pd.DataFrame":
         """A row for each round."""
-        import pandas as pd
+        return _frame(checked_rounds(self))
 
-        return pd.json_normalize(checked_rounds(self))
+
+def _frame(records: list[dict[str, Any]]) -> "pd.DataFrame":
+    import pandas as pd
+
+    try:
+        return pd.json_normalize(records)
+    except UnicodeEncodeError as error:
+        raise InputError(
+            f"A run's name or record is not valid Unicode: {error.object!a:.200}."
+        ) from None
 
 
 def checked_rounds(run: Run) -> list[dict[str, Any]]:
@@ -144,4 +153,4 @@ def load_runs(*folders: str | os.PathLike[str]) -> "pd.DataFrame":
     runs = find_runs(*(folders or ["outputs"]))
     rows = [{"folder": str(run.folder), **run, "config": run.config} for run in runs]
     columns = ["folder", "status", "task", "scheme", "clients", "rounds", "seed", "accuracy"]
-    return pd.json_normalize(rows) if rows else pd.DataFrame(columns=columns)
+    return _frame(rows) if rows else pd.DataFrame(columns=columns)

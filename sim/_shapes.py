@@ -37,8 +37,9 @@ _TEXTS = _list("a list of texts", _TEXT.fits)
 _AMOUNT = _between(0, 1e30, "a number of 0 or more")
 _COUNT = _between(0, 1e30, "a whole number of 0 or more", [int])
 _PARTIES = _between(0, MOST_CLIENTS, f"a whole number up to {MOST_CLIENTS:,}", [int])
-_ACCURACY = _between(0, 1, "a number from 0 to 1").or_null()
-_METRICS = {"*": _between(-1e300, 1e300, "a finite number").or_null()}
+# A user's task may define any score, its accuracy included.
+_SCORE = _between(-1e300, 1e300, "a finite number").or_null()
+_METRICS = {"*": _SCORE}
 _SOURCE = _one_of("measured", "projected")
 _TIMES = _list(
     "a list of [client, seconds]",
@@ -47,13 +48,14 @@ _TIMES = _list(
 
 SUMMARY = {
     "status": _one_of("finished", "failed", "interrupted"),
-    **dict.fromkeys(("task", "scheme", "error?"), _TEXT),
+    "task": _Value("a name", lambda value: isinstance(value, str | int | float)),
+    **dict.fromkeys(("scheme", "error?"), _TEXT),
     **dict.fromkeys(("clients", "helpers?"), _PARTIES),
     **dict.fromkeys(("rounds", "completed_rounds", "skipped_rounds", "clipped"), _COUNT),
     "seed": _Value("a whole number", lambda value: type(value) is int),
     "parameters": _COUNT,
     "remark": _TEXT.or_null(),
-    **dict.fromkeys(("accuracy", "best_accuracy"), _ACCURACY),
+    **dict.fromkeys(("accuracy", "best_accuracy"), _SCORE),
     "metrics": _METRICS,
     **dict.fromkeys(("upload_bytes", "download_bytes"), _AMOUNT.or_null()),
     "seconds": {"*": _AMOUNT},
@@ -70,7 +72,7 @@ SUMMARY = {
 ROUND = {
     **dict.fromkeys(("round", "fetches", "exchanges?", "helper_exchanges?"), _COUNT),
     **dict.fromkeys(("asked", "summed"), _PARTIES),
-    "accuracy": _ACCURACY,
+    "accuracy": _SCORE,
     "metrics": _METRICS,
     "train_seconds?": _TIMES.or_null(),
     **dict.fromkeys(("upload_bytes", "download_bytes", "helper_bytes?"), _AMOUNT),

@@ -47,7 +47,7 @@ def report(
     for study, suffix in zip(found, _suffixes([study.task for study in found]), strict=True):
         groups = study.groups
         members = [run for group in groups for run in group.runs]
-        left_out = sum(run["task"] == study.task for run in runs.values()) - len(members)
+        left_out = sum(str(run["task"]) == study.task for run in runs.values()) - len(members)
         whole = {run.folder: estimate(run, sites) for run in members}
         until = whole if target is None else {r.folder: estimate(r, sites, target) for r in members}
         parts += [

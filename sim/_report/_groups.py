@@ -76,7 +76,7 @@ def studies(runs: Iterable[Run]) -> list[Study]:
             # The settings of a task from Python do not describe its model.
             known = {"scheme.name": run["scheme"], "parameters": str(run["parameters"])}
             settings = tuple(sorted((dict(_flat(run.config)) | known).items()))
-            tasks[run["task"]].setdefault(settings, {})[run["seed"]] = run
+            tasks[str(run["task"])].setdefault(settings, {})[run["seed"]] = run
     return [_study(task, groups) for task, groups in tasks.items()]
 
 

@@ -16,9 +16,10 @@ h3 { margin: 1.8rem 0 .4rem }
 div { overflow-x: auto }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .55rem; border-bottom: 1px solid #d8dee4; text-align: left;
-         vertical-align: top }
+         vertical-align: top; box-sizing: border-box }
 .figure { text-align: right; white-space: nowrap }
-.prose { min-width: 9rem; overflow-wrap: anywhere }
+.prose { min-width: 7rem; overflow-wrap: anywhere }
+.long { min-width: 21rem }
 small { display: block; color: #57606a; font-size: 11px }
 tr { background: #fff }
 tr > :first-child { position: sticky; left: 0; background: inherit }
@@ -41,18 +42,18 @@ def escape(text: str) -> str:
 def _table(table: Table) -> str:
     def row(tag: str, cells: Iterable[str]) -> str:
         parts = []
-        for column, wide, cell in zip(table.shown, prose, cells, strict=True):
+        for column, length, cell in zip(table.shown, longest, cells, strict=True):
             if column.style:
                 mean, _, margin = escape(cell).partition(" ± ")
                 margin = margin and f" <small>± {margin}</small>"
                 parts.append(f'<{tag} class="figure">{mean}{margin}</{tag}>')
             else:
-                kind = ' class="prose"' * wide
+                kind = ' class="long"' if length > 300 else ' class="prose"' * (length > 30)
                 parts.append(f"<{tag}{kind}>{escape(cell)}</{tag}>")
         return f"<tr>{''.join(parts)}</tr>"
 
     text = table.text()
-    prose = [any(len(cells[n]) > 30 for cells in text) for n in range(len(table.shown))]
+    longest = [max((len(cells[n]) for cells in text), default=0) for n in range(len(table.shown))]
     head = row("th", (column.title for column in table.shown))
     body = "\n".join(row("td", cells) for cells in text)
     notes = "".join(f"<p>{escape(note)}</p>" for note in table.notes)

@@ -12,7 +12,7 @@ from ._groups import Group, Interval, Study
 
 Estimates = Mapping[Path, Mapping[str, Any]]
 _BYTES = ("upload_bytes", "download_bytes")
-_STAGES = ("train", "encrypt", "aggregate", "decrypt", "round")
+_STAGES = ("train", "encrypt", "aggregate", "helpers", "decrypt", "round")
 _INTERVALS = (
     "Means over seeds, ± the half-width of a 95% confidence interval, which one seed does not give."
 )
@@ -50,13 +50,14 @@ def results(name: str, study: Study, left_out: int) -> Table:
     runs = [run for group in study.groups for run in group.runs]
     scores = list(dict.fromkeys(key for run in runs for key in run["metrics"]))
     accuracy = any(run["accuracy"] is not None for run in runs)
+    helped = any(run["seconds"].get("helpers") for run in runs)
     columns = [
         *_SCHEME,
         Column("accuracy", "accuracy", "{:.2%}".format, shown=accuracy),
         *(Column(key, f"metrics.{key}", _score) for key in scores),
         Column("up", "upload_bytes", size),
         Column("down", "download_bytes", size),
-        *(Column(stage, f"seconds.{stage}", seconds) for stage in _STAGES),
+        *(Column(s, f"seconds.{s}", seconds, shown=s != "helpers" or helped) for s in _STAGES),
         Column("bytes and times", "source", shown=False),
         Column("scores", "score_source", shown=False),
         _RULES,
@@ -143,16 +144,18 @@ def costs(
 
 
 def threats(runs: Mapping[str, Run]) -> Table:
-    rows = {}
+    """A scheme's threat model differs between averaging and FLASH's applications."""
+    tasks: dict[tuple[str, ...], set[str]] = {}
     for run in runs.values():
         model = run["threat_model"]
         cells = [run["scheme"], *(model[k] for k in ("server_sees", "keys", "model", "collusion"))]
         cells += [" • ".join(model["leaks"]), model["assumption"]]
         cells.append("; ".join(run["insecure"]) or "none")
-        rows[tuple(cells)] = cells
-    titles = ("scheme", "the server sees", "keys", "who has the model", "collusion", "also leaks")
-    columns = [Column(t, t.replace(" ", "_")) for t in (*titles, "assumes", "rules broken")]
-    return Table("threats", "Threat models", columns, sorted(rows.values()))
+        tasks.setdefault(tuple(cells), set()).add(str(run["task"]))
+    rows = sorted([scheme, ", ".join(sorted(on)), *rest] for (scheme, *rest), on in tasks.items())
+    titles = ("scheme", "tasks", "the server sees", "keys", "who has the model", "collusion")
+    titles += ("also leaks", "assumes", "rules broken")
+    return Table("threats", "Threat models", [Column(t, t.replace(" ", "_")) for t in titles], rows)
 
 
 def _hardware(run: Run) -> str:

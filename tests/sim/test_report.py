@@ -133,7 +133,7 @@ def test_projected_figures_and_broken_rules_are_marked_in_every_format(sweep, tm
     page = Page(report(tmp_path, out=tmp_path))
     assert "~50.00%" in page.text
     assert r"\~50.00%" in (tmp_path / "results-digits.md").read_text()
-    assert r"\textasciitilde{}50.00\%" in (tmp_path / "results-digits.tex").read_text()
+    assert r"$\sim$50.00\%" in (tmp_path / "results-digits.tex").read_text()
     (row,) = table(tmp_path / "results-digits.csv")
     assert [row[key] for key in ("scheme", "source", "score_source", "rules_broken")] == [
         name,
@@ -141,6 +141,7 @@ def test_projected_figures_and_broken_rules_are_marked_in_every_format(sweep, tm
         "projected",
         "rule 9",
     ]
+    assert {row["tasks"] for row in table(tmp_path / "threats.csv")} == {"digits", "../Other"}
     assert "~" not in (tmp_path / "results-___other.md").read_text()
     assert table(tmp_path / "costs-___other.csv")[0]["source"] == "projected"
     curves = ElementTree.fromstring(base64.b64decode(page.sources[0].partition(",")[2]))
@@ -160,7 +161,7 @@ def test_costs_say_which_runs_are_unfinished_insecure_or_unscored(sweep, tmp_pat
 @pytest.mark.parametrize(
     ("name", "old", "new", "cause"),
     [
-        ("summary.json", '"accuracy": 0', '"accuracy": 85', "accuracy must be a number from 0"),
+        ("summary.json", '"accuracy": 0', '"accuracy": NaN, "x": 0', "accuracy must be a finite"),
         ("summary.json", '"clients": 3', '"clients": 3000000000000', "clients must be"),
         ("summary.json", '"threat_model"', '"threats"', "lacks threat_model"),
         ("summary.json", '"completed_rounds": 3', '"completed_rounds": 4', "holds 3 rounds"),
@@ -175,6 +176,28 @@ def test_an_edited_record_is_refused_by_its_cause(sweep, tmp_path, capsys, name,
     path.write_text(path.read_text().replace(old, new))
     assert main(["report", str(tmp_path)]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_the_cost_of_a_run_is_the_sum_of_its_rounds_worked_out_by_hand(tmp_path):
+    done = run("task.epochs=1", scheme="plain", clients=3, rounds=2, out=tmp_path / "run")
+    (tmp_path / "sites.yaml").write_text(
+        "server: {up_mbit: 1e9, down_mbit: 1e9, usd_per_hour: 600, usd_per_gb: 2e9}\n"
+        "sites: [{up_mbit: 8, down_mbit: 16, latency_ms: 100, usd_per_hour: 1000}]"
+    )
+    rows = done.history
+    stages = ("decrypt", "apply", "protocol", "encrypt", "aggregate")
+    seconds = (
+        rows["download_bytes"] / 2e6
+        + rows["train_seconds"].map(lambda pairs: max(spent for _, spent in pairs))
+        + sum(rows[f"seconds.{stage}"] for stage in stages)
+        + rows["upload_bytes"] / 1e6
+        + 0.2
+    ).sum()
+    cost = estimate_costs(done.folder, network=tmp_path / "sites.yaml").iloc[0]
+    # The four machines cost $1 a second, and each byte that the server sends $2.
+    assert [cost["seconds"], cost["machine_usd"], cost["egress_usd"]] == pytest.approx(
+        [seconds, seconds, 6 * rows["download_bytes"].sum()]
+    )
 
 
 def test_a_line_cut_short_by_a_crash_does_not_hide_the_run(sweep, tmp_path):
