@@ -27,7 +27,7 @@ _STYLES: dict[str, Callable[[float], str]] = {
     "": lambda x: seconds(x) if not 0 < x < 1e-4 else f"{x * 1e3:.2g} ms",
 }
 _SAMPLE = {
-    "values": "values",
+    "sampled": "values",
     "upload": "upload_bytes",
     **{name: name for name in ("encrypt", "aggregate", "decrypt")},
 }

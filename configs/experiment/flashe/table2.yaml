@@ -4,7 +4,7 @@ kind: round
 settings: { clients: 10 }
 rows:
   values:
-    "1024": { values: 1024 }
+    "256": { values: 256 }
     "16384": { values: 16384 }
     "65536": { values: 65536 }
     "262144": { values: 262144 }
@@ -14,7 +14,7 @@ rows:
     paillier: { scheme: paillier, scheme.params: paper, repeats: 3 }
     bfv unbatched: { scheme: bfv, scheme.params: paper, scheme.batched: false, sample: 16384 }
     bfv: { scheme: bfv, scheme.params: paper, repeats: 3 }
-    ckks unbatched: { scheme: ckks, scheme.params: paper, scheme.batched: false, sample: 1024 }
+    ckks unbatched: { scheme: ckks, scheme.params: paper, scheme.batched: false, sample: { quick: 256, paper: 1024 } }
     ckks: { scheme: ckks, scheme.params: paper, repeats: 3 }
     flashe: { scheme: flashe, scheme.precompute: false, repeats: 9 }
 columns: { upload: upload_bytes, encrypt: encrypt, decrypt: decrypt, add ten: aggregate }
@@ -43,7 +43,7 @@ published:
   262144/flashe: [640.02 KiB, 0.20, 0.20, 0.11]
 notes:
   - Ours are whole messages, and times on one core that include the codec. The paper had 16 vCPUs.
-  - The paper has no vector of 1,024 values. Under unbatched CKKS, its shortest is a message of 7 GB.
+  - The paper has no vector of 256 values. Under unbatched CKKS, its shortest is a message of 7 GB.
 left_out:
   quick: unbatched Paillier beyond 16,384 values, and messages of over 1 GB.
   paper: messages of over 1 GB.
