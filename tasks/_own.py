@@ -241,7 +241,13 @@ class _Own(Supervised):
             if not targets.is_floating_point() and outputs.shape[:-1] == targets.shape:
                 scores["accuracy"] = int((self.predict(outputs) == targets).sum()) / targets.numel()
             pair = outputs.cpu(), targets.cpu()
-            return {**scores, **{k: float(f(*pair)) for k, f in self._own.metrics.items()}}
+            scores |= {name: float(f(*pair)) for name, f in self._own.metrics.items()}
+        if (accuracy := scores.get("accuracy", 0)) < 0 or accuracy > 1:
+            raise DataError(
+                f"The metric accuracy gave {accuracy:g}. Tables and targets take it as a share "
+                "from 0 to 1, so rescale or rename it."
+            )
+        return scores
 
     def score(self, arrays: Arrays) -> dict[str, float]:
         return self._score(arrays, torch.arange(len(self._testing)))

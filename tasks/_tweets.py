@@ -128,9 +128,10 @@ def load(width: int | None, min_tweets: int, download: bool) -> tuple[Corpus, Te
     counts = np.bincount(owners)
     kept = counts[owners] >= min_tweets
     if not kept.any():
+        whole = f", or put {TWEETS.url} in {folder}" if tweets == sample else ""
         raise DataError(
             f"task.min_tweets={min_tweets} leaves no user: the most in {tweets.name} is "
-            f"{counts.max()}. Lower it."
+            f"{counts.max()}. Lower it{whole}."
         )
     if tweets == sample:
         remarks.append(f"The data is a sample of Sentiment140: {len(owners):,} of 1.6M tweets.")

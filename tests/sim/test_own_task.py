@@ -112,3 +112,13 @@ def test_faults_in_the_data_and_the_settings_come_in_one_list(tmp_path):
 def test_a_task_that_cannot_train_is_refused_with_the_cause(task, message):
     with pytest.raises(ValueError, match=message):
         Plan.of(compose([], {"task": task})).task()
+
+
+def test_an_own_accuracy_replaces_the_built_in_one_unless_it_is_no_share(tmp_path):
+    def scored(value):
+        task = TorchTask(nn.Linear(4, 2), (X, Y), (X, Y), metrics={"accuracy": lambda *_: value})
+        return run(task=task, scheme="plain", clients=3, rounds=1, out=tmp_path / str(value))
+
+    assert scored(0.125)["accuracy"] == 0.125
+    with pytest.raises(ValueError, match=r"accuracy gave 12\.5"):
+        scored(12.5)
