@@ -17,10 +17,10 @@ class Report:
     notes: list[str] = field(default_factory=list)
 
 
-def interleave(
+def turns(
     cases: Mapping[str, Callable[[], object]], repeats: int, warm_ups: int = 1
-) -> dict[str, float]:
-    """Median seconds of each case.
+) -> dict[str, list[float]]:
+    """The seconds of each case in each turn.
 
     A shared machine drifts within a minute, so the cases take turns and only their ratios carry
     over. The warm-up turns are not counted: they pay for caches and page faults.
@@ -32,4 +32,11 @@ def interleave(
             start = time.perf_counter()
             case()
             seconds[name].append(time.perf_counter() - start)
-    return {name: statistics.median(turns[warm_ups:]) for name, turns in seconds.items()}
+    return {name: spent[warm_ups:] for name, spent in seconds.items()}
+
+
+def interleave(
+    cases: Mapping[str, Callable[[], object]], repeats: int, warm_ups: int = 1
+) -> dict[str, float]:
+    """The median of each case's `turns`."""
+    return {k: statistics.median(v) for k, v in turns(cases, repeats, warm_ups).items()}

@@ -5,6 +5,7 @@ import hashlib
 import importlib
 import operator
 import os
+import statistics
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from ...crypto import _packed_paillier as packed
 from ...crypto._engine import thread_count
 from ...crypto.paillier import PrivateKey, generate_keypair
-from . import Report, interleave
+from . import Report, interleave, turns
 
 _BITS, _TERMS, _FEATURES, _BINS = 2048, 1024, 8, 32
 _OURS = "blindsum"
@@ -184,7 +185,8 @@ def _kinds_of_noise(private: PrivateKey, count: int, repeats: int) -> Report:
 
 
 def _two_cores(private: PrivateKey, count: int, repeats: int) -> Report:
-    title, columns = "Two cores against one: values a second", ["", "one core", "two cores"]
+    title = "Two cores against one: values a second"
+    columns = ["", "one core", "two cores", "in each one's fastest turn"]
     if thread_count(None) < 2:
         return Report(title, columns, [], ["This process may use only one core."])
     rng = np.random.default_rng(0)
@@ -211,9 +213,13 @@ def _two_cores(private: PrivateKey, count: int, repeats: int) -> Report:
 
     one, two, rows = cases(1), cases(2), []
     for operation in one:
-        slow, fast = rates_of({"1": one[operation], "2": two[operation]}, repeats).values()
-        rows.append([operation, f"{slow:,.0f}", cell(fast, fast / slow)])
-    return Report(title, columns, rows, ["A control well under 2x means that a core was busy."])
+        (size, alone), (_, both) = one[operation], two[operation]
+        first, second = turns({"1": alone, "2": both}, 3 * repeats).values()
+        slow, fast = size / statistics.median(first), size / statistics.median(second)
+        best = f"{min(first) / min(second):.2f}x"
+        rows.append([operation, f"{slow:,.0f}", cell(fast, fast / slow), best])
+    note = "Rates are medians. Virtual cores may share a real one at times, and gain nothing then."
+    return Report(title, columns, rows, [note])
 
 
 def cell(rate: float, ratio: float) -> str:
