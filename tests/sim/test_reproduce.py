@@ -40,6 +40,8 @@ def test_every_experiment_composes_under_both_budgets(name):
         grid = experiment.grid()
         joined = {"/".join(labels) for labels in grid}
         assert experiment.kind in KINDS
+        # In YAML's braces a comma cuts a sentence in two.
+        assert {type(text) for text in (*experiment.notes, experiment.left_out or "")} == {str}
         assert {*experiment.published, *experiment.cases} - {"columns"} <= joined
         for labels in grid:
             assert experiment.paper(labels).keys() <= experiment.columns.keys()

@@ -26,4 +26,4 @@ notes:
   - ${shared.rates}
   - Products have 32-bit factors. The paper's bars are not shown. Its text has the FPGA at 7.7
     to 14.0 times ten cores.
-left_out: { quick: batches of more than 4,096 values., paper: null }
+left_out: { quick: "batches of more than 4,096 values.", paper: null }
