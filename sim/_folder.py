@@ -52,6 +52,11 @@ def write_whole(path: Path, data: bytes) -> None:
             partial.unlink(missing_ok=True)
 
 
+def check_folder(path: Path) -> None:
+    if any(part.exists() and not part.is_dir() for part in (path, *path.parents)):
+        raise ConfigError(f"out={path} is, or lies under, a file. Choose a folder.")
+
+
 def make_folder(path: Path) -> None:
     with _writing(path):
         path.mkdir(parents=True, exist_ok=True)
@@ -102,8 +107,7 @@ def check_free(config: Config) -> None:
             raise ConfigError("resume=true needs out=DIR, the folder of the run to go on with.")
         return
     path = Path(str(config["out"]))
-    if any(part.exists() and not part.is_dir() for part in (path, *path.parents)):
-        raise ConfigError(f"out={path} is, or lies under, a file. Choose a folder.")
+    check_folder(path)
     taken = [n for n in (CONFIG, ROUNDS, SUMMARY, MODEL, CURVE, CHECKPOINT) if (path / n).exists()]
     if taken and not (config["resume"] and CONFIG in taken):
         raise ConfigError(

@@ -154,11 +154,8 @@ class Trial:
     def play(self) -> "Trial":
         """Any exception ends up in `error`, with `round` saying where."""
         self.grid = Tap(self._app(), self.clients, self.scheme.helpers())
-        self.grid._loses, self.grid.route, self.grid.reverse = (
-            self._loses,
-            self._route,
-            self.reverse,
-        )
+        self.grid._loses = self._loses
+        self.grid.route, self.grid.reverse = self._route, self.reverse
         with (
             self.grid,
             _seeded(),

@@ -7,7 +7,7 @@ from pathlib import Path
 from ...crypto._errors import ConfigError
 from ...strategies._settings import check_number
 from .._estimate import estimate
-from .._folder import make_folder, write_whole
+from .._folder import check_folder, make_folder, write_whole
 from .._network import Network
 from .._records import named_runs
 from . import _charts, _formats, _tables
@@ -40,8 +40,7 @@ def report(
         check_number("target", target, "(0, 1]")
     folder = Path(out if out is not None else Path(folders[0] if folders else "outputs", "report"))
     folder = folder.expanduser()
-    if any(part.exists() and not part.is_dir() for part in (folder, *folder.parents)):
-        raise ConfigError(f"out={folder} is, or lies under, a file. Choose a folder.")
+    check_folder(folder)
     parts: list[Table | Chart | str] = []
     found = studies(runs.values())
     for study, suffix in zip(found, _suffixes([study.task for study in found]), strict=True):

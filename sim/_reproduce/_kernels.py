@@ -23,7 +23,6 @@ def masks(store: Store, case: Case) -> Result:
 
     def work() -> dict[str, float]:
         masking, keys = Masking(words, b"reproduce"), [new_key() for _ in range(clients)]
-        masking.mask_sum(keys[:2], threads=1)  # Compiles the kernel.
         calls = {"core": lambda: masking.mask_sum(keys, threads=1)}
         if gpu:
             streams = gpu.sum_streams
