@@ -1,7 +1,6 @@
 """Secure aggregation for any Flower app: a mod for the nodes and a strategy for the server."""
 
-from .node import secure_mod
-from .protocol import new_site_key
-from .server import SecureAggregation, SecureGrid, secure_server_app
+import lazy_loader
 
-__all__ = ["SecureAggregation", "SecureGrid", "new_site_key", "secure_mod", "secure_server_app"]
+# The names are in __init__.pyi. Each loads on first use, so a node imports no server's code.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -10,11 +10,9 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from numba import float64, njit
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from ..common import kernel
+from ..common import intrinsic, kernel
 from ..encoding import PIECE, readable
 from .parameters import DEGREE, MODULUS
 
@@ -31,27 +29,25 @@ Floats = NDArray[np.float64]
 
 
 @intrinsic
-def _fused(_context: Any, _x: Any, _y: Any, _z: Any) -> Any:
-    return float64(float64, float64, float64), lambda _, builder, __, terms: builder.fma(*terms)
+def _fma(_context: Any, x: Any, _y: Any, _z: Any) -> Any:
+    """x * y + z, rounded once."""
+    return x(x, x, x), lambda _, builder, __, terms: builder.fma(*terms)
 
 
-_fma: Any = _fused  # x * y + z, rounded once.
-
-
-@njit(inline="always")
+@kernel(None, inline="always")
 def _reduce(x: float) -> float:
     """The residue nearest zero."""
     return _fma(_fma(x, _INVERSE, _SHIFT) - _SHIFT, -_Q, x)
 
 
-@njit(inline="always")
+@kernel(None, inline="always")
 def _times(x: float, y: float) -> float:
     """A residue of x * y within 3/4 of MODULUS, for a product below 1.9 * MODULUS**2."""
     high = x * y
     return _reduce(high) + _fma(x, y, -high)
 
 
-@njit(inline="always")
+@kernel(None, inline="always")
 def _float(word: Any) -> float:
     """A word below 2**51 as a float. AVX2 has no instruction for it."""
     return np.uint64(word | _SHIFT_BITS).view(np.float64) - _SHIFT

@@ -7,7 +7,7 @@ parties, the counters of operations, and what the compiled kernels have in commo
 from .accumulator import Accumulator
 from .cuda import allow_gpus, find_devices, gpus_allowed, on_device, warn_of_failure
 from .errors import ConfigError, InputError, MessageError, RunError, UnopenedError
-from .jit import kernel
+from .jit import compile_kernels, intrinsic, kernel, postponing_kernels
 from .operations import OPERATIONS, Counts, Operation, add_counts, counted, counting
 from .sealing import KEY_BYTES, SEALING_BYTES, Identity, derive, new_key, seal, unseal
 from .settings import check_number, check_whole, thread_count
@@ -29,14 +29,17 @@ __all__ = [
     "allow_gpus",
     "check_number",
     "check_whole",
+    "compile_kernels",
     "counted",
     "counting",
     "derive",
     "find_devices",
     "gpus_allowed",
+    "intrinsic",
     "kernel",
     "new_key",
     "on_device",
+    "postponing_kernels",
     "seal",
     "thread_count",
     "unseal",

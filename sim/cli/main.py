@@ -4,7 +4,9 @@ import importlib
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
+from ...crypto.common import postponing_kernels
 from .exit_status import report
 
 # For each command: its arguments and what it does. `NAME.py` offers `main(arguments)`.
@@ -55,7 +57,9 @@ def _dispatch(arguments: Sequence[str]) -> int:
     if not logger.handlers:
         logger.addHandler(logging.StreamHandler())
         logger.setLevel(logging.INFO)
-    return importlib.import_module(f".{name}", __package__).main(rest)
+    # These two time kernels without a meter, which would have compiled them before it started.
+    with nullcontext() if name in ("bench", "reproduce") else postponing_kernels():
+        return importlib.import_module(f".{name}", __package__).main(rest)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,22 +1,24 @@
 """The one kind of chart: panels of series side by side, drawn as PNG or SVG."""
 
+from __future__ import annotations
+
 import io
 import math
 import textwrap
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
-from matplotlib import rc_context
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from ..common import printable
 from .table import MEASURED, PROJECTED, Value, cell_text
 from .units import seconds
+
+if TYPE_CHECKING:  # matplotlib takes a second to import, so it waits until a chart is drawn.
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _MARKERS = "osh^vPp*<>"  # Crosses and diamonds have a meaning of their own.
 _LINES = ("-", "--", ":", "-.")
@@ -66,6 +68,8 @@ def png(chart: Chart) -> bytes:
 
 def svg(chart: Chart) -> bytes:
     """Without the title, which the page around it gives."""
+    from matplotlib import rc_context
+
     image, metadata = io.BytesIO(), dict.fromkeys(("Date", "Creator", "Type"))
     # Text stays text, so that the browser's fonts draw the scripts that Matplotlib's lacks.
     with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
@@ -84,6 +88,8 @@ def _short(label: str) -> str:
 
 
 def _figure(chart: Chart) -> Figure:
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(max(10, 3.3 * len(chart.panels)), 4), layout="constrained")
     draw = {"lines": _lines, "bars": _bars, "shares": _shares}[chart.kind]
     # A label has one look in all the panels.
@@ -166,6 +172,8 @@ def _lines(axes: Axes, panel: Panel, labels: list[str]) -> None:
 
 def _fit(axes: Axes, panel: Panel) -> None:
     """The ticks along the bottom, and the range of the values."""
+    from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+
     points = [point for one in panel.series for point in one.points]
     if panel.x.log:
         axes.set_xscale("log")

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from scipy.special import stdtrit
-
 from ..records import Run
 from .table import MEASURED, PROJECTED, Column, Value
 
@@ -25,6 +23,8 @@ def mean(values: Iterable[float | None], source: str) -> Value | None:
     known = [value for value in values if value is not None]
     if len(known) < 2:
         return Value(known[0], source) if known else None
+    from scipy.special import stdtrit  # Slow to import.
+
     error = statistics.stdev(known) / len(known) ** 0.5
     return Value(statistics.fmean(known), source, float(stdtrit(len(known) - 1, 0.975)) * error)
 

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from ...crypto.common import compile_kernels
+
 _T = TypeVar("_T")
 SERVER = -1
 Seconds = dict[tuple[int, str], float]  # By party and stage.
@@ -29,6 +31,7 @@ class Meter:
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        compile_kernels()  # No party is charged for that.
         token = _active.set(self)
         try:
             yield

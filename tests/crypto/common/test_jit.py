@@ -33,6 +33,25 @@ def test_kernels_run_where_nothing_can_be_written(tmp_path):
     assert done.stdout.strip() == "[1 2 3]", done.stderr
 
 
+def test_postponed_kernels_call_each_other_and_are_compiled_before_a_meter_starts():
+    code = """
+import sys
+import numpy as np
+from blindsum.crypto.common import postponing_kernels
+from blindsum.strategies.common import Meter
+with postponing_kernels():
+    from blindsum.crypto.committee import ntt
+    assert "numba" not in sys.modules
+    forward = ntt._forward
+    with Meter().active():
+        assert ntt._forward.signatures
+values = np.eye(1, ntt.DEGREE)[0]
+forward(values, ntt._roots(1), 3.0)
+assert (values == 3).all()  # A constant polynomial.
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_every_kernel_is_compiled_by_the_shared_decorator():
     files = Path(blindsum.crypto.__file__).parent.rglob("*.py")
     assert [file.name for file in files if "cache=True" in file.read_text()] == ["jit.py"]

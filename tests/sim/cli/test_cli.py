@@ -52,6 +52,21 @@ def test_help_answers_without_torch():
     assert "blindsum compare" in output
 
 
+def test_lists_and_mistakes_answer_without_the_slow_libraries():
+    code = """
+import sys
+from blindsum.sim.cli.main import main
+mistakes = ["lst", "list flash", "run rounds=-1", "run scheme=flash", "run task=mnist task.lr=x",
+    "run scheme=committee scheme.bits=0", "compare schemes=[plain,flash]", "check scheme=flash",
+    "cost nowhere", "report nowhere", "keys"]
+assert [main(line.split()) for line in ("list", "list committee")] == [0, 0]
+assert {main(line.split()) for line in mistakes} == {2}
+slow = {"matplotlib", "numba", "pandas", "scipy", "sklearn", "torch", "wandb"} & set(sys.modules)
+assert not slow, slow
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_compare_prints_a_row_and_makes_a_folder_for_each_scheme(tmp_path, capsys):
     schemes = "schemes=[plain,flashe,{name:flashe,bits:4}]"
     assert main(["compare", schemes, *SMALL, "scheme.masking=single", "out=cmp"]) == 0
