@@ -4,14 +4,13 @@ import os
 from typing import Any, Self
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import DTypeLike, NDArray
 
+from ..aes import Stream
 from ..common import InputError
 
 KEY_BYTES = 32
 NONCE_BYTES = 8
-_ZEROS = memoryview(bytes(1 << 18))
 
 
 class Prg:
@@ -21,7 +20,7 @@ class Prg:
         for name, given, size in (("key", key, KEY_BYTES), ("nonce", nonce, NONCE_BYTES)):
             if len(given) != size:
                 raise InputError(f"A generator's {name} is {size} bytes, not {len(given)}.")
-        self._cipher = Cipher(algorithms.AES256(key), modes.CTR(nonce + bytes(8))).encryptor()
+        self._stream = Stream(bytes(key) + nonce + bytes(8))
 
     @classmethod
     def fresh(cls) -> Self:
@@ -32,12 +31,7 @@ class Prg:
         """The next `count` little-endian words."""
         if np.dtype(dtype).kind not in "iu":
             raise InputError(f"A generator gives integers, not {np.dtype(dtype)}.")
-        words = np.empty(count, np.dtype(dtype).newbyteorder("<"))
-        raw = words.view(np.uint8).data
-        for start in range(0, len(raw), len(_ZEROS)):
-            part = raw[start : start + len(_ZEROS)]
-            self._cipher.update_into(_ZEROS[: len(part)], part)
-        return words
+        return self._stream.read(count, dtype)
 
     def below(self, limit: int, count: int) -> NDArray[Any]:
         """Integers drawn uniformly from 0 to `limit` - 1, by rejection, as uint32 if they fit."""

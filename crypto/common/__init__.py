@@ -4,10 +4,11 @@ The errors, the checks on settings, the interface of a running sum, sealed messa
 parties, the counters of operations, and what the compiled kernels have in common.
 """
 
+from . import llvm
 from .accumulator import Accumulator
 from .cuda import allow_gpus, find_devices, gpus_allowed, on_device, warn_of_failure
 from .errors import ConfigError, InputError, MessageError, RunError, UnopenedError
-from .jit import compile_kernels, intrinsic, kernel, postponing_kernels
+from .jit import compile_kernels, compiles_for, intrinsic, kernel, postponing_kernels
 from .operations import OPERATIONS, Counts, Operation, add_counts, counted, counting
 from .sealing import KEY_BYTES, SEALING_BYTES, Identity, derive, new_key, seal, unseal
 from .settings import check_number, check_whole, thread_count
@@ -30,6 +31,7 @@ __all__ = [
     "check_number",
     "check_whole",
     "compile_kernels",
+    "compiles_for",
     "counted",
     "counting",
     "derive",
@@ -37,6 +39,7 @@ __all__ = [
     "gpus_allowed",
     "intrinsic",
     "kernel",
+    "llvm",
     "new_key",
     "on_device",
     "postponing_kernels",

@@ -7,6 +7,8 @@ it, since a list or a mistake in the settings needs no kernel.
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 _Function = Callable[..., Any]
@@ -67,13 +69,35 @@ def postponing_kernels() -> Iterator[None]:
         _postponing = False
 
 
-def kernel(signatures: str | list[str] | None, **options: Any) -> Callable[[_Function], Any]:
+@cache
+def compiles_for(*features: str) -> bool:
+    """Whether kernels may use these features of the CPU, by LLVM's names. This imports numba.
+
+    The list is the one that numba compiles for and files its cache under. So a cache from another
+    machine is never run here, and NUMBA_CPU_NAME=generic switches every feature off.
+    """
+    if not find_spec("numba"):  # scripts/gpu-check runs without it.
+        return False
+    from numba.core import config, registry
+
+    _, _, found = registry.cpu_target.target_context.codegen().magic_tuple()
+    enabled = {name[1:] for name in found.split(",") if name.startswith("+")}
+    return enabled.issuperset(features) and not vars(config)["DISABLE_JIT"]
+
+
+def kernel(
+    signatures: str | list[str] | None, needs: tuple[str, ...] = (), **options: Any
+) -> Callable[[_Function], Any]:
     """Compile a function to run without the GIL, and cache it if there is room.
 
-    One that only other kernels call needs no signature.
+    One that only other kernels call needs no signature. LLVM ends the process if it meets an
+    instruction that the CPU lacks, so one that `needs` features is compiled only where they are,
+    and its callers ask `compiles_for` first.
     """
 
     def compiled(function: _Function) -> Any:
+        if needs and not compiles_for(*needs):
+            return function
         from numba import njit  # Slow to import, and many users of this folder need no kernel.
 
         try:
@@ -88,6 +112,8 @@ def intrinsic(function: _Function) -> Any:
     """numba's `intrinsic`, postponed along with the kernels that call it."""
 
     def compiled(function: _Function) -> Any:
+        if not find_spec("numba"):  # Then no kernel that calls it is compiled either.
+            return function
         from numba import extending
 
         return extending.intrinsic(function)

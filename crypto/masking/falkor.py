@@ -13,9 +13,10 @@ from numbers import Integral
 
 import numpy as np
 
+from ..aes import SEED_BYTES, Stream
 from ..common import ConfigError, InputError, MessageError, check_whole
 from .falkor_gpu import find_gpu, warn_of_fallback
-from .falkor_stream import SEED_BYTES, Stream, sum_streams
+from .falkor_stream import sum_streams
 
 KEY_BYTES = 48
 _PIECE = 1 << 15
@@ -108,17 +109,16 @@ class Masking:
         if len(keys) < 2 or len(set(keys)) < len(keys):
             raise ConfigError("Falkor needs 2 servers or more, and a different key for each.")
         check_whole("A client's id", client, 0, 2**64 - 1)
-        first, *others = (Stream(derive_seed(key, self.nonce)) for key in keys)
+        streams = [Stream(derive_seed(key, self.nonce)) for key in keys]
         payload = io.BytesIO()  # It hands its buffer over without a copy.
         payload.seek(self.upload_bytes - 1)
         payload.write(b"\0")
         payload.seek(0)
         payload.write(self._head(UPLOAD, [client]))
         for piece in values:
-            masked = first.read(len(piece), self.word)
-            for stream in others:
-                masked += stream.read(len(piece), self.word)
-            masked += piece.astype(self.word.str.replace("u", "i"), copy=False).view(self.word)
+            masked = piece.astype(self.word)
+            for stream in streams:
+                stream.add_to(masked)
             payload.write(self._body(masked))
         if payload.tell() != self.upload_bytes:
             raise InputError(f"Client {client} must send {self.length} integers.")

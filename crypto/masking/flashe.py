@@ -14,13 +14,12 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from numpy.typing import NDArray
 
-from ..common import kernel
+from ..aes import Stream, openssl
 from ..encoding import PIECE, Picks, Pieces, Places, Ring, split
 
 KEY_BYTES = 32
 NONCE_BYTES = 8
 _BLOCK = 16
-_ZEROS = memoryview(bytes(PIECE * 8))
 
 
 def terms(slots: Iterable[int], double: bool) -> list[tuple[int, int]]:
@@ -62,27 +61,13 @@ class Census(NamedTuple):
         return self.masks(True, survival) <= self.masks(False, survival)
 
 
-@kernel([f"void({word}[::1], {word}[::1], {word}[::1], int64)" for word in ("uint32", "uint64")])
-def _add_two(words: NDArray[Any], first: NDArray[Any], second: NDArray[Any], signs: int) -> None:
-    """`signs` is the sum of the two masks' signs. If they differ, the first is the positive one."""
-    if signs > 0:
-        for i in range(len(words)):
-            words[i] += np.add(first[i], second[i])
-    elif signs < 0:
-        for i in range(len(words)):
-            words[i] -= np.add(first[i], second[i])
-    else:
-        for i in range(len(words)):
-            words[i] += np.subtract(first[i], second[i])
-
-
 class Pad:
     """One client's masks, made ahead. It gives them out once, and cannot be copied or saved."""
 
     def __init__(self, masks: "Masks", slot: int, ring: Ring) -> None:
         self._masks, self._slot = masks, slot
         words = np.zeros(ring.count, ring.word)
-        for _ in masks.apply(split(words), terms([slot], masks.double), 1, ring.word):
+        for _ in masks.apply(split(words), terms([slot], masks.double), 1):
             pass
         self._words: NDArray[Any] | None = words
 
@@ -114,9 +99,12 @@ class Masks:
         if (len(self.key), len(self.nonce)) != (KEY_BYTES, NONCE_BYTES):
             raise ValueError(f"FLASHE takes a {KEY_BYTES}-byte key and a {NONCE_BYTES}-byte nonce.")
 
+    def _seed(self, index: int) -> bytes:
+        return self.key + self.nonce + index.to_bytes(4) + bytes(4)
+
     def stream(self, index: int) -> CipherContext:
-        start = self.nonce + index.to_bytes(4) + bytes(4)
-        return Cipher(algorithms.AES256(self.key), modes.CTR(start)).encryptor()
+        """One mask through OpenSSL, whatever the CPU."""
+        return openssl(self._seed(index))
 
     def at(self, index: int, places: Places, word: np.dtype[Any]) -> NDArray[Any]:
         """The words of one mask at these places alone, from their own counter blocks."""
@@ -133,23 +121,13 @@ class Masks:
         return words
 
     def apply(
-        self, pieces: Pieces, masks: Sequence[tuple[int, int]], direction: int, word: np.dtype[Any]
+        self, pieces: Pieces, masks: Sequence[tuple[int, int]], direction: int
     ) -> Iterator[NDArray[Any]]:
         """Add (1) or remove (-1) these masks, each with its sign, in place."""
-        ordered = sorted(((sign * direction, index) for index, sign in masks), reverse=True)
-        signs, streams = [sign for sign, _ in ordered], [self.stream(i) for _, i in ordered]
-        first, second = np.empty((2, PIECE + _BLOCK), word)
-        first_bytes, second_bytes = first.data.cast("B"), second.data.cast("B")
+        streams = [(Stream(self._seed(index)), sign * direction) for index, sign in masks]
         for words in pieces:
-            zeros = _ZEROS[: words.nbytes]
-            for i in range(1, len(streams), 2):
-                streams[i - 1].update_into(zeros, first_bytes)
-                streams[i].update_into(zeros, second_bytes)
-                _add_two(words, first, second, signs[i - 1] + signs[i])
-            if len(streams) % 2:
-                streams[-1].update_into(zeros, first_bytes)
-                combine = np.add if signs[-1] > 0 else np.subtract
-                combine(words, first[: len(words)], out=words)
+            for stream, sign in streams:
+                stream.add_to(words, sign)
             yield words
 
     def encrypt(self, values: Pieces, slot: int, ring: Ring, pad: Pad | None = None) -> bytes:
@@ -159,11 +137,11 @@ class Masks:
             words, made = ready
             pieces = (np.add(x, y, out=x) for x, y in zip(pieces, split(words), strict=True))
             masks = [mask for mask in masks if mask not in made]
-        return ring.pack(self.apply(pieces, masks, 1, ring.word))
+        return ring.pack(self.apply(pieces, masks, 1))
 
     def decrypt(self, payload: bytes, slots: Iterable[int], ring: Ring) -> Pieces:
         masks = terms(slots, self.double)
-        return map(ring.centre, self.apply(ring.unpack(payload), masks, -1, ring.word))
+        return map(ring.centre, self.apply(ring.unpack(payload), masks, -1))
 
     def encrypt_at(self, values: Pieces, slot: int, places: Places, ring: Ring) -> bytes:
         """As `encrypt`, for a client that has values only at these places."""

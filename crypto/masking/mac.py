@@ -8,14 +8,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
+from ..aes import Stream
 from ..common import derive, kernel
 from ..encoding import PIECE, Pieces, readable
 
 VECTOR_PRIME = 2**127 - 1
 ROW_PRIME = 2**320 + 27  # Above any number in a row, so that no change vanishes modulo it.
+# So many products of a signed limb and half a factor add up within 63 bits.
+_LIMB, _RUN = 23, 512
 
 
 def row_tag(key: bytes, numbers: Sequence[int], summands: int = 1) -> int:
@@ -27,39 +29,55 @@ def row_tag(key: bytes, numbers: Sequence[int], summands: int = 1) -> int:
     return (tag + summands * constant) % ROW_PRIME
 
 
-@kernel([f"int64({readable('int32')}, {readable('int16')})"])
-def _dot(values: NDArray[np.int32], factors: NDArray[np.int16]) -> int:
-    total = 0
-    for i in range(len(values)):
-        total += np.int64(values[i]) * np.int64(factors[i])
-    return int(total)
+@kernel(f"UniTuple(int64, 4)({readable('int32')}, {readable('int64')})")
+def _dot(values: NDArray[np.int32], factors: NDArray[np.int64]) -> tuple[Any, ...]:
+    """Whether a value is wider than a limb, and if none is, the dot product in digits of 32 bits.
+
+    A factor is two signed halves, which is what AVX2 can multiply.
+    """
+    word, bits = np.uint32, (1 << 32) - 1
+    seen, low, middle, high = word(0), 0, 0, 0
+    for start in range(0, len(values), _RUN):
+        run, own, first, second = values[start : start + _RUN], factors[start:], 0, 0
+        for i in range(len(run)):
+            seen = np.bitwise_or(seen, np.add(word(run[i]), word(1 << _LIMB - 1)))
+        for i in range(len(run)):
+            first += np.int64(run[i]) * np.int64(np.int32(own[i]))
+            second += np.int64(run[i]) * (own[i] >> 32)
+        low += first & bits
+        middle += (first >> 32) + (second & bits)
+        high += second >> 32
+    return np.int64(seen >> _LIMB), low, middle, high
 
 
 class VectorTag:
     """The tag of the pieces that have passed through `over`. A forgery has a chance of 2**-63.
 
-    Each value is multiplied by a secret of 64 bits, in four parts so that no product overflows.
-    The pieces' totals are the coefficients of a polynomial, taken at a secret point.
+    Each value is multiplied by a secret of 64 bits. The pieces' totals are the coefficients of a
+    polynomial, taken at a secret point.
     """
 
     def __init__(self, key: bytes, count: int) -> None:
-        stream = Cipher(algorithms.AES256(key), modes.CTR(bytes(16))).encryptor()
-        self._point = int.from_bytes(stream.update(bytes(24))) % VECTOR_PRIME
-        factors = stream.update(bytes(8 * min(count, PIECE)))
-        self._factors = np.frombuffer(factors, "<i2").reshape(4, -1)
+        stream = Stream(key + bytes(16))
+        self._point = int.from_bytes(stream.read(3).tobytes()) % VECTOR_PRIME
+        self._factors = stream.read(min(count, PIECE), np.int64)
         self.value = 0
 
     def _total(self, piece: NDArray[Any]) -> int:
         if piece.dtype == np.int32:
-            piece = np.ascontiguousarray(piece)
-            return sum(_dot(piece, row) << 16 * at for at, row in enumerate(self._factors))
-        wide = piece.astype(np.int64, copy=False)
-        limbs = (wide & 0xFFFF, wide >> 16 & 0xFFFF, wide >> 32)
-        return sum(self._total(x.astype(np.int32)) << 16 * at for at, x in enumerate(limbs))
+            wide, low, middle, high = _dot(np.ascontiguousarray(piece), self._factors)
+            if not wide:
+                return low + (middle << 32) + (high << 64)
+        else:
+            piece = piece.astype(np.int64, copy=False)
+            if np.array_equal(narrow := piece.astype(np.int32), piece):
+                return self._total(narrow)
+        bits = _LIMB - 1
+        return self._total(piece & (1 << bits) - 1) + (self._total(piece >> bits) << bits)
 
     def over(self, pieces: Pieces) -> Iterator[NDArray[Any]]:
         for piece in pieces:
-            if len(piece) > self._factors.shape[1]:
+            if len(piece) > len(self._factors):
                 raise ValueError(f"A piece has at most {PIECE} values, not {len(piece)}.")
             self.value = (self.value * self._point + self._total(piece)) % VECTOR_PRIME
             yield piece

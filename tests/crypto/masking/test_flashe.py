@@ -173,9 +173,9 @@ def test_a_pad_saves_the_masks_that_it_holds_and_only_once(ahead, double, online
     streams = []
 
     class Counting(Masks):
-        def stream(self, index):
+        def _seed(self, index):
             streams.append(index)
-            return super().stream(index)
+            return super()._seed(index)
 
     ring = Ring(20, PIECE + 9)
     values, masks = np.arange(ring.count), Counting(KEY, NONCE, double)

@@ -1,6 +1,7 @@
 import gmpy2
 import numpy as np
 import pytest
+from Crypto.Cipher import AES
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -36,3 +37,13 @@ def test_any_changed_bit_changes_the_tag(place, bit):
 def test_pieces_cannot_change_places_and_keys_matter():
     values = np.arange(2 * PIECE, dtype=np.int32)
     assert len({tag(values), tag(np.roll(values, PIECE)), tag(values, bytes(range(32)))}) == 3
+
+
+@pytest.mark.parametrize("bits", [15, 22, 23, 31, 63])
+def test_a_tag_is_the_dot_product_with_its_secret_factors(bits):
+    values = np.random.default_rng(bits).integers(-(2**bits), 2**bits, 1500)
+    values[:700], values[700] = -(2**bits), 2**bits - 1
+    stream = AES.new(bytes(32), AES.MODE_CTR, nonce=b"", initial_value=0).encrypt(bytes(12_024))
+    halves = np.frombuffer(stream, "<i4", offset=24).astype(object)
+    expected = values.astype(object) @ (halves[::2] + (halves[1::2] << 32))
+    assert tag(values) == expected % VECTOR_PRIME
