@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..common import ConfigError, InputError, check_whole
 from ..encoding import PIECE, Pieces, Ring, split
 from . import gaussian, residues, rlwe
+from .ntt import Floats
 from .parameters import MODULUS, MOST_CLIENTS, sent_bits
 from .prg import Prg
 from .rlwe import Plaintext, Secret
@@ -75,26 +76,42 @@ class VectorMask:
 
     def unmask(
         self, total: bytes, secret: NDArray[Any], seed: bytes, summands: int
-    ) -> list[NDArray[Any]]:
-        """The pieces of the sum of `summands` uploads, given the sum of their secrets."""
+    ) -> Iterator[NDArray[Any]]:
+        """The pieces of the sum of `summands` uploads, given the sum of their secrets.
+
+        If that is the wrong secret, the last piece raises `MessageError` instead.
+        """
         rlwe.check_summands(summands, self.clients)
         noisy = rlwe.decrypt(total, secret, seed, self._label, self.ring, self._step / 2)
-        sums = np.empty(self.count + self._checks, Ring(self._bits, 0).signed)
-        if self._step:
-            for piece, out in zip(noisy, split(sums), strict=True):
-                piece /= self._step
-                with np.errstate(invalid="ignore"):  # Under a wrong secret a value may not fit.
-                    out[:] = np.floor(piece, out=piece)
-        else:
-            moduli = self._moduli()
-            for piece, start in zip(noisy, range(0, len(sums), PIECE // 2), strict=True):
-                low, other = residues.decode(piece, moduli[: len(piece)]).reshape(-1, 2).T
-                # 2**_half is 1 modulo the other modulus, so the residues differ by the high half.
-                middle = moduli[1] // 2
-                high = (other - low + middle) % moduli[1] - middle
-                sums[start : start + len(low)] = (high << self._half) + low
-        rlwe.check_opened(sums[self.count :], summands)
-        return list(split(sums[: self.count]))
+        decode = self._from_multiples if self._step else self._from_residues
+        return self._without_checks(decode(noisy, Ring(self._bits, 0).signed), summands)
+
+    def _from_multiples(self, noisy: Iterator[Floats], dtype: np.dtype[Any]) -> Pieces:
+        for piece in noisy:
+            piece /= self._step
+            with np.errstate(invalid="ignore"):  # Under a wrong secret a value may not fit.
+                sums = np.floor(piece, out=piece).astype(dtype)
+            yield sums
+
+    def _from_residues(self, noisy: Iterator[Floats], dtype: np.dtype[Any]) -> Pieces:
+        moduli = self._moduli()
+
+        def values(piece: Floats) -> NDArray[Any]:
+            low, other = residues.decode(piece, moduli[: len(piece)]).reshape(-1, 2).T
+            # 2**_half is 1 modulo the other modulus, so the residues differ by the high half.
+            middle = moduli[1] // 2
+            high = (other - low + middle) % moduli[1] - middle
+            return ((high << self._half) + low).astype(dtype)
+
+        halves = map(values, noisy)
+        return (np.concatenate([first, *islice(halves, 1)]) for first in halves)
+
+    def _without_checks(self, pieces: Pieces, summands: int) -> Iterator[NDArray[Any]]:
+        pieces, early = iter(pieces), max(self.count - 1, 0) // PIECE
+        yield from islice(pieces, early)
+        last, checks = np.split(np.concatenate([*pieces]), [self.count - early * PIECE])
+        rlwe.check_opened(checks, summands)
+        yield from split(last)
 
     def _with_checks(self, pieces: Pieces) -> Iterator[NDArray[Any]]:
         dtype, limit = self.ring.signed if self._step else np.int64, 1 << self.width - 1

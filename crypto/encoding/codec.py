@@ -13,33 +13,54 @@ from .packing import PIECE, Pieces, readable
 Floats = NDArray[np.floating[Any]]
 # Steps are this much too long, so that no floating-point error can push a value past its level.
 MARGIN = 1 + 2.0**-20
+_STRIDE = 0x9E3779B1
+
+
+@kernel(None, inline="always")
+def _rounded(value: float, position: np.uint32, key: int) -> float:
+    """A hash of the position stands in for a generator, whose state would serialise the loop."""
+    word = np.uint32
+    noise = word(position ^ np.right_shift(position, word(16)) ^ key)
+    noise = np.multiply(noise, word(0x7FEB352D))
+    noise = np.multiply(word(noise ^ np.right_shift(noise, word(15))), word(0x846CA68B))
+    return np.floor(value + np.float64(np.int32(np.right_shift(noise, word(8)))) * 2.0**-24)
 
 
 @kernel(
     [
-        f"int64({readable(source)}, float64, float64, uint32, uint32, {target}[::1])"
+        f"int64({readable(source)}, float64, float64, uint32, uint32, boolean, {target}[::1])"
         for source in ("float32", "float64")
         for target in ("int32", "int64")
     ]
 )
 def _round(
-    values: Floats, limit: float, scale: float, counter: int, key: int, out: NDArray[Any]
+    values: Floats,
+    limit: float,
+    scale: float,
+    counter: int,
+    key: int,
+    clipping: bool,
+    out: NDArray[Any],
 ) -> int:
-    word, clipped = np.uint32, 0
-    # A hash of the position stands in for a generator, whose state would serialise the loop. In a
-    # loop apart from the float64 arithmetic, twice as many words fit a vector.
-    position = word(counter * word(0x9E3779B1))
-    for i in range(len(values)):
-        noise = word(position ^ np.right_shift(position, word(16)) ^ key)
-        noise = np.multiply(noise, word(0x7FEB352D))
-        noise = np.multiply(word(noise ^ np.right_shift(noise, word(15))), word(0x846CA68B))
-        out[i] = np.right_shift(noise, word(8))
-        position = np.add(position, word(0x9E3779B1))
+    """Unless `clipping` is expected, a faster loop comes first. It only looks for the need."""
+    word, integer, real = np.uint32, out.dtype.type, values.dtype.type
+    if not clipping:
+        position, most, beyond = word(counter * word(_STRIDE)), real(limit), False
+        if most > limit:
+            most = np.nextafter(most, real(0))
+        for i in range(len(values)):
+            beyond |= not abs(values[i]) <= most
+            out[i] = integer(_rounded(np.float64(values[i]) * scale, position, key))
+            position = np.add(position, word(_STRIDE))
+        if not beyond:
+            return 0
+    position, clipped = word(counter * word(_STRIDE)), 0
     for i in range(len(values)):
         value = np.float64(values[i])
         kept = min(max(value, -limit), limit)
         clipped += kept != value
-        out[i] = np.floor(kept * scale + np.float64(np.int32(out[i])) * 2.0**-24)
+        out[i] = integer(_rounded(kept * scale, position, key))
+        position = np.add(position, word(_STRIDE))
     return int(clipped)
 
 
@@ -149,8 +170,8 @@ class EncodedUpdate:
             values = self.values[index * PIECE : (index + 1) * PIECE]
             out = np.empty(len(values), self.dtype)
             for tensor, offset, place in runs:
-                start = (counter + offset) % 2**32
+                start, clipping = (counter + offset) % 2**32, self.clipped > 0
                 self.clipped += _round(
-                    values[place], limits[tensor], scales[tensor], start, key, out[place]
+                    values[place], limits[tensor], scales[tensor], start, key, clipping, out[place]
                 )
             yield out

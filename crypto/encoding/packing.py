@@ -4,7 +4,9 @@ A piece is laid out as a matrix with one row for each bit of a machine word. Eac
 on its own, with the same shifts as its neighbours, which lets the processor do many at once.
 """
 
+import ctypes
 import io
+import mmap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -45,9 +47,12 @@ def _pack(values: NDArray[Any], width: int, packed: NDArray[Any]) -> None:
         source = values[row * columns : (row + 1) * columns]
         low = packed[line * columns : (line + 1) * columns]
         left = word(offset)
-        keep = word(0) if offset == 0 else word(~np.uint64(0))
-        for i in range(columns):
-            low[i] = (low[i] & keep) | np.left_shift(word(source[i] & mask), left)
+        if offset:
+            for i in range(columns):
+                low[i] |= np.left_shift(word(source[i] & mask), left)
+        else:  # Reading a fresh page before writing it would fault twice.
+            for i in range(columns):
+                low[i] = source[i] & mask
         if offset + width > bits:
             high = packed[(line + 1) * columns : (line + 2) * columns]
             right = word(bits - offset)
@@ -73,6 +78,48 @@ def _unpack(packed: NDArray[Any], width: int, values: NDArray[Any]) -> None:
         else:
             for i in range(columns):
                 target[i] = np.right_shift(low[i], right)
+
+
+@kernel(
+    [f"void({word}[::1], {readable(word)}, int64, {word}[::1])" for word in ("uint32", "uint64")]
+)
+def _add_packed(total: NDArray[Any], packed: NDArray[Any], width: int, tops: NDArray[Any]) -> None:
+    """Add two packed vectors as they are. `tops` has each line's bits that are a value's highest.
+
+    A column adds as one long number. Those bits stay out of it, so no carry reaches the next value.
+    """
+    word, last = total.dtype.type, total.dtype.type(total.itemsize * 8 - 1)
+    piece = PIECE // (total.itemsize * 8)
+    carries = np.zeros(piece, total.dtype)  # A column ends in a highest bit, so with no carry.
+    for start in range(0, len(total), piece * width):
+        columns = min(piece, (len(total) - start) // width)
+        for line in range(width):
+            at, top = start + line * columns, tops[line]
+            left, right, rest = total[at : at + columns], packed[at : at + columns], word(~top)
+            for i in range(columns):
+                x, y = word(left[i] & rest), word(right[i] & rest)
+                low = np.add(np.add(x, y), carries[i])
+                carries[i] = np.right_shift(word(x & y | (x | y) & ~low), last)
+                left[i] = low ^ (left[i] ^ right[i]) & top
+
+
+@kernel([f"void(int{bits}[::1], int{bits})" for bits in (32, 64)])
+def _extend_sign(values: NDArray[Any], spare: int) -> None:
+    for i in range(len(values)):
+        values[i] = np.right_shift(np.left_shift(values[i], spare), spare)
+
+
+def _zeros(size: int) -> io.BytesIO:
+    """Bytes to write in. Once nothing else refers to its buffer, it hands them over uncopied."""
+    zeros = io.BytesIO(bytes(size))
+    # As NumPy does for its arrays. Page faults would otherwise take longer than the cipher.
+    if size >= 1 << 22 and (advice := getattr(mmap, "MADV_HUGEPAGE", None)):
+        start = np.frombuffer(zeros.getbuffer(), np.uint8).ctypes.data
+        skip = -start % mmap.PAGESIZE
+        ctypes.CDLL(None).madvise(
+            ctypes.c_void_p(start + skip), ctypes.c_size_t(size - skip), advice
+        )
+    return zeros
 
 
 @dataclass(frozen=True)
@@ -112,16 +159,13 @@ class Ring:
 
     def centre(self, words: NDArray[Any]) -> NDArray[Any]:
         """Turn words, in place, into the signed integers nearest zero that they stand for."""
-        spare = self.word.itemsize * 8 - self.width
-        words <<= spare
-        signed = words.view(self.signed)
-        signed >>= spare
+        signed = np.ascontiguousarray(words).view(self.signed)
+        _extend_sign(signed, self.word.itemsize * 8 - self.width)
         return signed
 
     def pack(self, pieces: Pieces) -> bytes:
-        # Once nothing else refers to its buffer, a BytesIO hands it over without a copy.
         """Pieces of words as bytes, at `width` bits a value."""
-        payload = io.BytesIO(bytes(self.size))
+        payload = _zeros(self.size)
         self._fill(np.frombuffer(payload.getbuffer(), self.word), pieces)
         return payload.getvalue()
 
@@ -136,11 +180,14 @@ class Ring:
 
     def unpack(self, payload: bytes) -> Iterator[NDArray[Any]]:
         """Fresh arrays of words. The length is checked at once, before any is made."""
+        packed = self._packed(payload)
+        return (self._piece(packed, start) for start in range(0, self.count, PIECE))
+
+    def _packed(self, payload: bytes) -> NDArray[Any]:
         if len(payload) != self.size:
             kind = "short" if len(payload) < self.size else "oversized"
             raise MessageError(f"{kind} payload: {len(payload)} bytes in place of {self.size}")
-        packed = np.frombuffer(payload, self.word)
-        return (self._piece(packed, start) for start in range(0, self.count, PIECE))
+        return np.frombuffer(payload, self.word)
 
     def _piece(self, packed: NDArray[Any], start: int) -> NDArray[Any]:
         count = min(PIECE, self.count - start)
@@ -153,15 +200,18 @@ class RingSum:
     """Adds packed vectors. It cannot tell whether they are masked."""
 
     def __init__(self, ring: Ring) -> None:
-        self._ring = ring
-        self._total = np.zeros(ring.count, ring.word)
+        self._ring, self._total = ring, _zeros(ring.size)
+        column, highest = Ring(ring.width, ring.word.itemsize * 8), 1 << ring.width - 1
+        tops = column.pack([np.full(column.count, highest, ring.word)])
+        self._tops = np.frombuffer(tops, ring.word).copy()
 
     def add(self, payload: bytes, /) -> None:
-        for words, total in zip(self._ring.unpack(payload), split(self._total), strict=True):
-            total += words
+        ring = self._ring
+        packed, total = ring._packed(payload), np.frombuffer(self._total.getbuffer(), ring.word)
+        _add_packed(total, packed, ring.width, self._tops)
 
     def merge(self, other: Self, /) -> None:
-        self._total += other._total
+        self.add(other.to_bytes())
 
     def to_bytes(self) -> bytes:
-        return self._ring.pack(split(self._total))
+        return self._total.getvalue()

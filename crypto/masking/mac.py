@@ -41,7 +41,6 @@ def _dot(values: NDArray[np.int32], factors: NDArray[np.int64]) -> tuple[Any, ..
         run, own, first, second = values[start : start + _RUN], factors[start:], 0, 0
         for i in range(len(run)):
             seen = np.bitwise_or(seen, np.add(word(run[i]), word(1 << _LIMB - 1)))
-        for i in range(len(run)):
             first += np.int64(run[i]) * np.int64(np.int32(own[i]))
             second += np.int64(run[i]) * (own[i] >> 32)
         low += first & bits

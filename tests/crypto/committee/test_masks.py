@@ -25,7 +25,7 @@ def summed(mask, inputs):
 
 
 def opened(mask, inputs):
-    return mask.unmask(*summed(mask, inputs), SEED, len(inputs))
+    return list(mask.unmask(*summed(mask, inputs), SEED, len(inputs)))
 
 
 def vectors(bits, clients, count, seed=0):
@@ -106,7 +106,7 @@ def test_a_committee_opens_a_vector_and_a_row_under_one_secret_when_some_are_abs
 
     answers[0] = sharing.add(sent[0] for sent in shares[1:])  # It was given another list.
     with pytest.raises(MessageError, match="does not open"):
-        vector.unmask(vector_sum.to_bytes(), sharing.combine(answers), b"vector", 8)
+        next(vector.unmask(vector_sum.to_bytes(), sharing.combine(answers), b"vector", 8))
 
 
 @pytest.mark.parametrize(("clients", "members", "most"), [(10, 10, 3.2), (100, 30, 3.9)])
@@ -145,7 +145,7 @@ def test_a_wrong_secret_seed_or_number_of_summands_is_refused(mask):
         (bytes(len(total)), secret * 0, SEED, 2),
     ]:
         with pytest.raises(MessageError):
-            mask.unmask(*wrong)
+            list(mask.unmask(*wrong))
 
 
 def test_a_secret_masks_once_under_a_seed_and_stays_in_memory():

@@ -74,3 +74,20 @@ def test_a_round_trip_stays_within_one_step_and_within_the_levels(
 def test_magnitudes_show_the_largest_value_and_any_nan_or_infinity(dtype):
     values = np.array([1, -3, 2, -0.0, np.inf, -np.nan, 1, -np.inf, 5], dtype)
     np.testing.assert_array_equal(magnitudes(values, [3, 0, 1, 3, 2]), [3, 0, 0, np.nan, np.inf])
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("source", [np.float32, np.float64])
+@pytest.mark.parametrize("limit", [np.inf, 1e300, 5.0, 5 - 1e-9, 1.0])
+def test_the_integers_are_those_of_the_formula_whether_or_not_any_is_clipped(source, dtype, limit):
+    values = np.random.default_rng(0).standard_normal(70_000).astype(source)
+    values[40_000] = -5
+    grid = QuantizationGrid([len(values)], np.array([1e-4]))
+    encoded = EncodedUpdate(values, 3.0, np.array([limit]), grid, [7], np.dtype(dtype))
+    counter, key = np.random.SeedSequence([7]).generate_state(2)
+    noise = (np.arange(len(values), dtype=np.uint32) + counter) * 0x9E3779B1
+    noise = (noise ^ noise >> 16 ^ key) * 0x7FEB352D
+    noise = (noise ^ noise >> 15) * 0x846CA68B >> 8
+    kept = np.clip(values.astype(np.float64), -limit, limit)
+    assert np.array_equal(join(encoded), np.floor(kept * (3.0 / 1e-4) + noise / 2**24))
+    assert encoded.clipped == np.count_nonzero(kept != values)

@@ -54,6 +54,18 @@ def test_merged_sums_equal_the_sum_modulo_the_ring(width):
     assert unpack(ring, left.to_bytes()).tolist() == expected.tolist()
 
 
+@pytest.mark.parametrize("width", range(1, 65))
+def test_packed_sums_carry_within_a_value_and_never_beyond_it(width):
+    ring = Ring(width, PIECE + 130)
+    rows = [np.full(ring.count, -1), signed(width, ring.count) & 1, signed(width, ring.count, 1)]
+    total, first = RingSum(ring), pack(ring, rows[0].copy())
+    total.add(first)
+    early = total.to_bytes()
+    for row in rows[1:]:
+        total.add(pack(ring, row.copy()))
+    assert (early, total.to_bytes()) == (first, pack(ring, sum(rows)))
+
+
 @pytest.mark.parametrize(("change", "word"), [(-1, "short"), (4, "oversized")])
 def test_a_payload_of_the_wrong_length_leaves_the_sum_as_it_was(change, word):
     ring = Ring(20, 100)
