@@ -51,11 +51,13 @@ class Lattice:
     """A ring and moduli with 128-bit security: BFV with a plain modulus, CKKS without.
 
     Of several primes SEAL keeps the last for key switching, and ciphertexts use the others.
+    `insecure` allows a modulus that is too wide for the ring.
     """
 
     ring: int
     prime_bits: tuple[int, ...]
     plain_modulus: int | None = None
+    insecure: bool = False
 
     def __post_init__(self) -> None:
         ring = check_whole("ring", self.ring, RINGS[0], RINGS[-1])
@@ -66,7 +68,7 @@ class Lattice:
         sizes = tuple(check_whole("Each size in primes", bits, 2, 60) for bits in sizes)
         object.__setattr__(self, "ring", ring)
         object.__setattr__(self, "prime_bits", sizes)
-        if sum(sizes) > secure_bits(ring):
+        if sum(sizes) > secure_bits(ring) and not self.insecure:
             raise ConfigError(
                 f"primes of {sum(sizes)} bits in all fall short of 128-bit security in a ring of "
                 f"{ring}. Use at most {secure_bits(ring)} bits, or a larger ring."
@@ -130,7 +132,8 @@ def _context(lattice: Lattice) -> Any:
         ) from None
     if lattice.plain_modulus is not None:
         parameters.set_plain_modulus(seal.Modulus(lattice.plain_modulus))
-    context = seal.SEALContext(parameters, True, seal.SEC_LEVEL_TYPE.TC128)
+    level = seal.SEC_LEVEL_TYPE.NONE if lattice.insecure else seal.SEC_LEVEL_TYPE.TC128
+    context = seal.SEALContext(parameters, True, level)
     if not context.parameters_set():
         raise ConfigError(f"SEAL refuses these parameters: {context.parameters_error_message()}.")
     return context
