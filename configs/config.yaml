@@ -1,8 +1,9 @@
 defaults:
   - _self_
-  - partition: iid # These three come before the task, which may override them.
+  - partition: iid # These four come before the task, which may override them.
   - scheme: flashe
   - optimizer: fedavg
+  - algorithm: fedavg
   - task: digits
   - recipe: averaging
   - override hydra/job_logging: none

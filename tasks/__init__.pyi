@@ -1,5 +1,5 @@
 from .interface import DataError
 from .tabular import read_table
-from .training import TorchTask
+from .training import LocalRound, TorchTask
 
-__all__ = ["DataError", "TorchTask", "read_table"]
+__all__ = ["DataError", "LocalRound", "TorchTask", "read_table"]

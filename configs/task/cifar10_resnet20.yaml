@@ -9,6 +9,7 @@ task:
   optimizer: adam
   lr: 1.0e-4
   momentum: 0.0
+  weight_decay: 0.0
   batch_size: 128
   epochs: 1
   steps: null

@@ -16,6 +16,7 @@ task:
   optimizer: sgd
   lr: 0.05
   momentum: 0.0
+  weight_decay: 0.0
   batch_size: 32
   epochs: 1
   steps: null

@@ -4,6 +4,7 @@ hidden: 32
 optimizer: sgd
 lr: 0.3
 momentum: 0.0
+weight_decay: 0.0
 batch_size: 16
 epochs: 2
 steps: null

@@ -7,6 +7,7 @@ test_subset: null
 optimizer: sgd
 lr: 0.1
 momentum: 0.0 # With 0.9, skewed clients overshoot and accuracy swings from round to round.
+weight_decay: 0.0
 batch_size: 128
 epochs: 1
 steps: null

@@ -11,6 +11,7 @@ task:
   optimizer: adam
   lr: 5.0e-4
   momentum: 0.0
+  weight_decay: 0.0
   batch_size: 128
   epochs: 1
   steps: null

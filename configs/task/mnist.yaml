@@ -13,6 +13,7 @@ task:
   optimizer: sgd
   lr: 0.05
   momentum: 0.9
+  weight_decay: 0.0
   batch_size: 128
   epochs: 1
   steps: null

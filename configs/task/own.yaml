@@ -7,6 +7,7 @@ task: # null leaves a setting to the TorchTask. Further keys go to the function.
   optimizer: null
   lr: null
   momentum: null
+  weight_decay: null
   batch_size: null
   epochs: null
   steps: null

@@ -14,6 +14,7 @@ task:
   optimizer: adam
   lr: 1.0e-3
   momentum: 0.0
+  weight_decay: 0.0
   batch_size: 512
   epochs: 1
   steps: null

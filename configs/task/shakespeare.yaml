@@ -13,6 +13,7 @@ task:
   optimizer: adam
   lr: 1.0e-2
   momentum: 0.0
+  weight_decay: 0.0
   batch_size: 128
   epochs: 1
   steps: null

@@ -32,7 +32,7 @@ from .sources import is_own, own
 
 Config: TypeAlias = dict[str, Any]
 PACKAGE = "blindsum.configs"
-GROUPS = ("task", "scheme", "partition", "optimizer", "recipe")
+GROUPS = ("task", "scheme", "partition", "optimizer", "algorithm", "recipe")
 # The settings that apply to a Flower app. It decides all else itself.
 FOR_APPS = (
     *("app", "run_config", "scheme", "clients", "seed", "min_clients", "insecure", "network"),

@@ -46,7 +46,9 @@ CHECKS: dict[str, Callable[[str, object], object]] = {
     "resume": check_flag,
     "partition.alpha": partial(check_number, interval="[1e-6, 1e6]"),
     "partition.labels": _positive,
-    "task.optimizer": partial(check_choice, choices=("sgd", "adam", "rmsprop")),
+    "algorithm.mu": partial(check_number, interval="[0, inf)"),
+    "task.optimizer": partial(check_choice, choices=("sgd", "adam", "adamw", "rmsprop")),
+    "task.weight_decay": partial(check_number, interval="[0, inf)"),
     "task.lr": check_number,
     "task.momentum": partial(check_number, interval="[0, 1)"),
     "task.batch_size": _positive,
@@ -96,6 +98,11 @@ class Plan:
         if terms and not bad & {"clients", "min_clients", "participation"}:
             with problems.noting():
                 _check_sample(terms, config["participation"])
+        if config["algorithm"].get("name") == "scaffold" and config["dropout"]:
+            problems.found.append(
+                "algorithm=scaffold needs dropout=0: a client that drops out changes its control "
+                "variate, and their mean misses the change. Use participation for absent clients."
+            )
         if scheme and terms:
             with problems.noting():
                 check_security(scheme, terms, config["insecure"] is True)
@@ -145,12 +152,17 @@ class Plan:
     def _build(self, total: Total) -> Task:
         config, settings = self.config, self.config["task"]
         federation = Federation(
-            config["clients"], config["seed"], config["partition"], str(config["device"])
+            config["clients"],
+            config["seed"],
+            config["partition"],
+            str(config["device"]),
+            config["algorithm"],
+            self.sampled / config["clients"],
         )
         if isinstance(settings, Sourced):
             problems = Problems()
             with problems.noting():
-                return settings.source._build(federation, {k: settings[k] for k in TRAINING}, total)
+                return settings.source._build(federation, settings.training, total)
             problems.settle()
         module = importlib.import_module(f"...tasks.builtin.{settings['name']}", __package__)
         given = {key: value for key, value in settings.items() if key != "name"}
@@ -206,7 +218,8 @@ def _check_values(config: Config, problems: Problems) -> set[str]:
 def _check_keys(config: Config, problems: Problems) -> bool:
     """Hydra lets `+key=value` add anything, and a setting that nothing reads is a mistake."""
     before, mine = len(problems.found), is_own(config["task"])
-    named = {group: config[group].get("name") for group in ("task", "partition", "optimizer")}
+    groups = ("task", "partition", "optimizer", "algorithm")
+    named = {group: config[group].get("name") for group in groups}
     named |= {"task": "own"} if mine else {}
     for group, name in named.items():
         with problems.noting():
@@ -218,8 +231,9 @@ def _check_keys(config: Config, problems: Problems) -> bool:
     for key in keys(config):
         if key not in known and not key.startswith(free) and key.count(".") < 2:
             problems.found.append(str(unknown("setting", key, known)))
-    for name in sorted(defaults["partition"].keys() - config["partition"].keys()):
-        problems.found.append(str(missing(f"partition.{name}")))
+    for group in ("partition", "algorithm"):
+        for name in sorted(defaults[group].keys() - config[group].keys()):
+            problems.found.append(str(missing(f"{group}.{name}")))
     if named["task"] == "csv" and not defaults["task"].keys() <= config["task"].keys():
         problems.found.append("A file for task=csv must start with 'defaults: [csv]'.")
     return len(problems.found) == before

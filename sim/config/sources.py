@@ -1,7 +1,7 @@
 """Finds the data that a user brings: files, a function's result or a notebook's objects."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +19,11 @@ class Sourced(dict[str, Any]):
     def __init__(self, settings: Mapping[str, Any], source: Source) -> None:
         super().__init__(settings)
         self.source = source
+        self.passed: Collection[str] = ()  # The keys that went to a user's function.
+
+    @property
+    def training(self) -> dict[str, Any]:
+        return {key: self[key] for key in TRAINING if key not in self.passed}
 
 
 def is_own(settings: Mapping[str, Any]) -> bool:
@@ -37,7 +42,7 @@ def own(settings: Mapping[str, Any], task: Any, origin: str = "task") -> Sourced
     return Sourced({**settings, **theirs}, task)
 
 
-def _call(settings: Mapping[str, Any], seed: int) -> Any:
+def _call(settings: Mapping[str, Any], seed: int) -> Sourced:
     import torch
 
     target = settings["_target_"]
@@ -52,6 +57,11 @@ def _call(settings: Mapping[str, Any], seed: int) -> Any:
             "must be installed, or lie in the working folder."
         ) from None
     given = {k: v for k, v in settings.items() if k not in ("name", "_target_", *TRAINING)}
+    # Release 0.1 gave this key to the function, so one that takes it still gets it.
+    if (decay := settings.get("weight_decay")) is not None:
+        with suppress(TypeError, ValueError):
+            inspect.signature(function).bind_partial(weight_decay=decay)
+            given["weight_decay"] = decay
     try:
         with suppress(ValueError):  # Some built-in functions have no signature.
             inspect.signature(function).bind(**given)
@@ -63,7 +73,9 @@ def _call(settings: Mapping[str, Any], seed: int) -> Any:
             arguments = hydra.utils.instantiate(given, _convert_="all")
         except HydraException as error:
             raise ConfigError(" ".join(str(error).splitlines()[:2])) from None
-        return function(**arguments)
+        sourced = own(settings, function(**arguments), f"task._target_={target}")
+    sourced.passed = set(given)
+    return sourced
 
 
 def load(settings: dict[str, Any], seed: int) -> dict[str, Any]:
@@ -71,7 +83,7 @@ def load(settings: dict[str, Any], seed: int) -> dict[str, Any]:
     if isinstance(settings, Sourced):
         return settings
     if is_own(settings):
-        return own(settings, _call(settings, seed), f"task._target_={settings['_target_']}")
+        return _call(settings, seed)
     if settings["name"] == "csv":
         from ...tasks.builtin import csv
 

@@ -24,7 +24,7 @@ _MAY_LACK = ("task.site", "task.ignore", "task.categorical", "task.decimal")
 # Settings of federated averaging, which must keep their defaults.
 _UNUSED = (
     *("participation", "dropout", "sparsity", "sparsity_warmup", "min_per_coordinate"),
-    *("dropout_at", "execution", "engine", "optimizer"),
+    *("dropout_at", "execution", "engine", "optimizer", "algorithm"),
     *("scheme.bits", "scheme.params", "scheme.batched", "scheme.clip", "scheme.clip_sigmas"),
     "scheme.normalise",
 )
@@ -47,7 +47,7 @@ def check(config: Config) -> None:
     for key in keys(config):
         value = _value(config, key) if key.count(".") < 2 else None
         with problems.noting():
-            if key not in known and not key.startswith(("partition.", "optimizer.")):
+            if key not in known and not key.startswith(("partition.", "optimizer.", "algorithm.")):
                 raise unknown("setting", key, known)
             if key in unused and value != _value(defaults, key):
                 raise ConfigError(f"{key} does not apply to task={task}. Leave it out.")

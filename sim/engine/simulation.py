@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, TypeAlias
 
-from flwr.app import Array, ArrayRecord, Context, Message, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
 
@@ -29,14 +29,15 @@ from ...strategies.server import (
     SecureAggregation,
     new_run,
 )
-from ...tasks.interface import Arrays, Trained
+from ...tasks.interface import Trained
 from ..cost import Usage
 from .local_grid import LocalGrid
 from .ray_grid import RayGrid
 
 _HISTORY = 8
 _OBSERVER = -2
-Train = Callable[[Arrays, int, int], Trained]
+_TRAINING = "training"  # The record of a client's context that holds its `Trained.state`.
+Train = Callable[..., Trained]  # As `Task.train`. If it returns no state, it need take none.
 # When a client drops out of a round: at an exchange with clients, counted from 1, or when it is
 # asked for its update. It is back for a repeated request, which has no number, and after the round.
 # One that is "absent" never answers.
@@ -50,6 +51,7 @@ class State:
 
     model: Model
     memories: list[Packet]  # By party: what its scheme keeps across rounds.
+    training: Sequence[bytes] = ()  # By party: what its local training keeps.
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,17 @@ class Engine:
         )
 
 
+def _training_state(context: Context) -> bytes:
+    state = context.state.config_records.get(_TRAINING, {}).get("state", b"")
+    assert isinstance(state, bytes)
+    return state
+
+
+def _keep_training_state(context: Context, state: bytes) -> None:
+    if state or _TRAINING in context.state:
+        context.state[_TRAINING] = ConfigRecord({"state": state})
+
+
 def _client_app(
     train: Train,
     scheme: Scheme,
@@ -115,7 +128,9 @@ def _client_app(
         given = {name: a.numpy() for name, a in message.content.array_records["arrays"].items()}
         round_ = message.content.config_records["config"]["server-round"]
         assert isinstance(round_, int)
-        arrays, weight, metrics = train(given, int(context.node_config["partition-id"]), round_)
+        client, kept = int(context.node_config["partition-id"]), _training_state(context)
+        arrays, weight, metrics, kept = train(given, client, round_, *[kept] * bool(kept))
+        _keep_training_state(context, kept)
         records = {
             "arrays": ArrayRecord({name: Array(array) for name, array in arrays.items()}),
             "metrics": MetricRecord({**metrics, "num-examples": weight}),
@@ -243,6 +258,8 @@ class Simulation(Metered):
                 store.put("model", state.model.stored())
                 progress.version, progress.lineage = state.model.version, digest(run)
             store.put("progress", progress)
+        for context, kept in zip(self.grid.contexts, state.training, strict=False):
+            _keep_training_state(context, kept)
 
     def _loses(self, party: int, message: Message) -> bool:
         when = self._leaving.get(party)
@@ -305,7 +322,8 @@ class Simulation(Metered):
 
     def state(self) -> State:
         stores = (NodeStateStore(context.state) for context in self.grid.contexts)
-        return State(self.model, [store.get("memory") for store in stores])
+        training = [_training_state(context) for context in self.grid.contexts]
+        return State(self.model, [store.get("memory") for store in stores], training)
 
 
 @contextmanager

@@ -208,7 +208,7 @@ class RunFolder:
         with _writing(self.path / ROUNDS), (self.path / ROUNDS).open("ab") as file:
             os.fsync(file.fileno())  # A checkpoint must never be ahead of the rows.
         packet = {"round": round_, "model": state.model.stored(), "memories": state.memories}
-        body = to_bytes({"format": FORMAT, **packet})
+        body = to_bytes({"format": FORMAT, **packet, "training": list(state.training)})
         write_whole(self.path / CHECKPOINT, hashlib.sha256(body).digest() + body)
 
     def restore(self, layout: Layout) -> tuple[list[dict[str, Any]], State | None]:
@@ -236,4 +236,4 @@ class RunFolder:
         except (MessageError, OSError) as error:
             raise InputError(f"Cannot resume from {path}: {error}.") from None
         check_rounds(rows, self.path / ROUNDS)
-        return rows, State(model, packet["memories"])
+        return rows, State(model, packet["memories"], packet.get("training", ()))

@@ -63,7 +63,7 @@ class Logistic(Task):
         sizes = {"weights": n, "newton.gradient": n, "newton.hessian": n * (n + 1) // 2}
         return {name: np.zeros(size) for name, size in sizes.items()}
 
-    def train(self, arrays: Arrays, client: int, round_: int) -> Trained:
+    def train(self, arrays: Arrays, client: int, round_: int, state: bytes = b"") -> Trained:
         weights, count, n = arrays["weights"], self._count(client), self.parameters
         gradient, hessian, loss = np.zeros(n), np.zeros((n, n)), 0.0
         for inputs, labels in self.rows(client):
@@ -99,4 +99,6 @@ def build(federation: Federation, rows: int, features: int, penalty: float) -> L
     check_number("penalty", penalty, 0, 10**12)
     if federation.partition["name"] != "iid":
         raise DataError("logreg draws every client's rows alike. Set partition=iid.")
+    if (algorithm := federation.algorithm["name"]) != "fedavg":
+        raise DataError(f"logreg takes no local steps, so algorithm={algorithm} cannot apply.")
     return Logistic(federation, rows, features, penalty)

@@ -9,7 +9,10 @@ from .task import Federation, Task
 # Takes a row of numbers from each client, and returns their sums and nothing else.
 Total = Callable[[Sequence[Sequence[Fraction]]], list[Fraction]]
 # The settings of local training, which every task has.
-TRAINING = ("optimizer", "lr", "momentum", "batch_size", "epochs", "steps", "threads")
+TRAINING = (
+    *("optimizer", "lr", "momentum", "weight_decay"),
+    *("batch_size", "epochs", "steps", "threads"),
+)
 
 
 class Source(Protocol):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
@@ -22,12 +22,15 @@ class Federation:
     seed: int
     partition: Mapping[str, Any]
     device: str
+    algorithm: Mapping[str, Any] = field(default_factory=lambda: {"name": "fedavg"})
+    share: float = 1.0  # Of the clients, that a round samples.
 
 
 class Trained(NamedTuple):
     arrays: Arrays
     weight: float
     metrics: dict[str, float]
+    state: bytes = b""  # What the client keeps. If there is any, its next `train` is given it.
 
 
 class Task(ABC):
@@ -46,7 +49,7 @@ class Task(ABC):
         """The tensors that travel."""
 
     @abstractmethod
-    def train(self, arrays: Arrays, client: int, round_: int) -> Trained:
+    def train(self, arrays: Arrays, client: int, round_: int, state: bytes = b"") -> Trained:
         """One client's round. The result depends only on the arguments and the run's seed."""
 
     @abstractmethod

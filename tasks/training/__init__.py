@@ -1,11 +1,13 @@
 """Local training and scoring with torch, of the built-in networks or of a user's own."""
 
+from .local_round import LocalRound
 from .models import NextCharacter, Sentiment, alexnet, femnist_cnn, mlp, resnet20
 from .supervised import PADDING, Recipe, Rows, Supervised
 from .torch_task import TorchTask
 
 __all__ = [
     "PADDING",
+    "LocalRound",
     "NextCharacter",
     "Recipe",
     "Rows",

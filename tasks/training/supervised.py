@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.backends.cudnn
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ..interface import Arrays, DataError, Federation, Indices, Task, Trained, check_number
+from .algorithms import ALGORITHMS
+from .local_round import LocalRound
 
 _SCORING_BATCH = 250
 PADDING = -100  # A target that is neither learnt nor scored. torch's losses skip this value.
@@ -29,6 +32,7 @@ class Recipe:
     optimizer: str = "sgd"
     lr: float = 0.1
     momentum: float = 0.0
+    weight_decay: float = 0.0
     batch_size: int = 32
     epochs: int = 1
     steps: int | None = None
@@ -48,6 +52,12 @@ def pick_device(name: str) -> torch.device:
         reason = str(error).partition("\n")[0].partition(". ")[0]
         raise DataError(f"device={name} cannot be used: {reason}.") from None
     return torch.device(name)
+
+
+def to_array(tensor: Tensor) -> NDArray[Any]:
+    """A copy. NumPy has no bfloat16, and float32 holds it exactly."""
+    dtype = torch.float32 if tensor.dtype == torch.bfloat16 else tensor.dtype
+    return tensor.detach().to("cpu", dtype).numpy().copy()
 
 
 class Supervised(Task):
@@ -72,9 +82,11 @@ class Supervised(Task):
         self._trainable = {n: p for n, p in self._model.named_parameters() if p.requires_grad}
         buffers = {name: b for name, b in self._model.named_buffers() if name in saved}
         self._shared = {**self._trainable, **buffers}
-        self.buffers = frozenset(buffers)
+        self._algorithm = ALGORITHMS[federation.algorithm["name"]](self._trainable, federation)
+        beside = self._algorithm.initial()
+        self.buffers = frozenset({*buffers, *beside})
         self.parameters = sum(tensor.numel() for tensor in self._trainable.values())
-        self._initial = self._read()
+        self._initial = self._read() | beside
 
     @property
     def _data(self) -> object:
@@ -99,7 +111,7 @@ class Supervised(Task):
                 cudnn.deterministic = repeatable
 
     def _read(self) -> Arrays:
-        return {name: t.detach().cpu().numpy().copy() for name, t in self._shared.items()}
+        return {name: to_array(tensor) for name, tensor in self._shared.items()}
 
     def _write(self, arrays: Arrays) -> None:
         with torch.no_grad():
@@ -128,11 +140,13 @@ class Supervised(Task):
 
     def _optimizer(self) -> torch.optim.Optimizer:
         recipe, parameters = self._recipe, self._trainable.values()
-        if recipe.optimizer == "adam":
-            return torch.optim.Adam(parameters, recipe.lr)
+        lr, decay = recipe.lr, recipe.weight_decay
+        if recipe.optimizer in ("adam", "adamw"):
+            kind = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
+            return kind(parameters, lr, weight_decay=decay)
         if recipe.optimizer == "rmsprop":  # With Keras's constants, as in BatchCrypt's paper.
-            return torch.optim.RMSprop(parameters, recipe.lr, 0.9, 1e-7, momentum=recipe.momentum)
-        return torch.optim.SGD(parameters, recipe.lr, recipe.momentum)
+            return torch.optim.RMSprop(parameters, lr, 0.9, 1e-7, decay, recipe.momentum)
+        return torch.optim.SGD(parameters, lr, recipe.momentum, weight_decay=decay)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return nn.functional.cross_entropy(outputs.flatten(0, -2), targets.flatten())
@@ -143,30 +157,42 @@ class Supervised(Task):
     def initial(self) -> Arrays:
         return dict(self._initial)
 
-    def _fit(self, arrays: Arrays, batches: Iterator[Tensor], done: int = 0) -> float:
+    def _batch_loss(self, batch: Tensor) -> Tensor:
+        return self.loss(self._model(self._train.inputs[batch]), self._train.targets[batch])
+
+    def _step(self, batch: Tensor, optimizer: torch.optim.Optimizer, local: LocalRound) -> Tensor:
+        optimizer.zero_grad()
+        loss = self._batch_loss(batch)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    def _fit(self, arrays: Arrays, batches: Iterator[Tensor], local: LocalRound) -> Trained:
         self._write(arrays)
         self._model.train()
         optimizer, total, seen = self._optimizer(), torch.zeros((), device=self._device), 0
-        recipe = self._recipe
-        for step, batch in enumerate(batches, done):
-            if recipe.optimizer == "rmsprop":
-                optimizer.param_groups[0]["lr"] = recipe.lr / (1 + recipe.decay * step)
-            optimizer.zero_grad()
-            loss = self.loss(self._model(self._train.inputs[batch]), self._train.targets[batch])
-            loss.backward()
-            optimizer.step()
+        recipe, algorithm, done = self._recipe, self._algorithm, (local.round - 1) * local.steps
+        algorithm.begin(arrays, local)
+        optimizer.register_step_pre_hook(lambda *_: algorithm.correct(local))
+        for local.step, batch in enumerate(batches):
+            if recipe.decay and recipe.optimizer == "rmsprop":
+                rate = recipe.lr / (1 + recipe.decay * (done + local.step))
+                optimizer.param_groups[0]["lr"] = rate
+            loss = self._step(batch, optimizer, local)
             total, seen = total + loss.detach() * len(batch), seen + len(batch)
-        return total.item() / seen
+        arrays = self._read() | algorithm.finish(local)
+        weight = algorithm.weight(len(self._parts[local.client]))
+        return Trained(arrays, weight, {"loss": total.item() / seen}, local._stored())
 
-    def train(self, arrays: Arrays, client: int, round_: int) -> Trained:
+    def train(self, arrays: Arrays, client: int, round_: int, state: bytes = b"") -> Trained:
+        local = LocalRound(client, round_, self._lengths(client)[1], arrays, self._trainable, state)
         with self._seeded(round_, client):
-            done = (round_ - 1) * self._lengths(client)[1]
-            loss = self._fit(arrays, self._batches(client, round_), done)
-            return Trained(self._read(), len(self._parts[client]), {"loss": loss})
+            return self._fit(arrays, self._batches(client, round_), local)
 
     def warm_up(self) -> None:
+        local = LocalRound(0, 1, 1, self._initial, self._trainable, b"")
         with self._seeded():
-            self._fit(self._initial, iter([next(self._batches(0, 1))]))
+            self._fit(self._initial, iter([next(self._batches(0, 1))]), local)
 
     def outputs(self, arrays: Arrays) -> Tensor:
         """The model's outputs on the test rows."""
@@ -186,4 +212,4 @@ class Supervised(Task):
     def export(self, arrays: Arrays) -> Arrays:
         self._write(arrays)
         saved = self._model.state_dict().items()  # A module's extra state may be any object.
-        return {name: t.detach().cpu().numpy().copy() for name, t in saved if isinstance(t, Tensor)}
+        return {name: to_array(tensor) for name, tensor in saved if isinstance(tensor, Tensor)}

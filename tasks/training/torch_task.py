@@ -4,19 +4,21 @@ import copy
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, default_collate
+from torch.utils.data import ConcatDataset
 
-from ..interface import Arrays, DataError, Federation, Indices, Task, Total, partition
+from ..interface import TRAINING, Arrays, DataError, Federation, Indices, Task, Total, partition
+from . import batches
+from .local_round import LocalRound
 from .module_state import ModuleState
-from .supervised import Recipe, Rows, Supervised
+from .supervised import PADDING, Recipe, Rows, Supervised, to_array
 
-_FORMS = "a Dataset of (input, target) pairs, or a tuple (inputs, targets) of arrays"
 _log = logging.getLogger("blindsum")
 
 
@@ -26,15 +28,21 @@ class TorchTask:
 
     Args:
         model: A module, which is copied, or a function that makes one under the run's seed.
-        train: A Dataset of (input, target) pairs or a tuple (inputs, targets) of arrays, which
-            `partition` divides. Or a list or dict of those, with one for each client.
+        train: A Dataset of (input, target) pairs or of dicts, or a tuple (inputs, targets) of
+            arrays, which `partition` divides. Or a list or dict of those, one for each client.
         test: A Dataset or a tuple of arrays. It is scored outside the protocol.
-        loss: `loss(outputs, targets)`, a mean over the batch. By default, cross-entropy for
-            integer targets and mean squared error for floating ones.
+        loss: `loss(outputs, targets)`, a mean over the batch. By default, the `.loss` that a
+            model returns for a dict, else cross-entropy for integer targets and mean squared
+            error for floating ones.
         metrics: Functions of the whole test set's outputs and targets, by name.
         name: What results call the task.
-        optimizer, lr, momentum, batch_size, epochs, steps, threads: Local training. A run's
-            setting of the same name, such as `task.lr`, takes precedence.
+        collate: Makes a batch of a list of rows: a pair (inputs, targets), or a dict of the
+            model's arguments with the targets under "labels".
+        train_step: `train_step(model, batch, optimizer, local)` trains on one batch and returns
+            its loss. `local` is a `LocalRound`, with the client's own state.
+        save: A function of the model that gives the tensors to save, by name. By default, all.
+        optimizer, lr, momentum, weight_decay, batch_size, epochs, steps, threads: Local training.
+            A run's setting of the same name, such as `task.lr`, takes precedence.
     """
 
     model: nn.Module | Callable[[], nn.Module]
@@ -44,9 +52,13 @@ class TorchTask:
     loss: Callable[[Any, Any], Tensor] | None = None
     metrics: Mapping[str, Callable[[Any, Any], Any]] = field(default_factory=dict)
     name: str = "own"
+    collate: Callable[[list[Any]], Any] | None = None
+    train_step: Callable[[Any, Any, torch.optim.Optimizer, LocalRound], Any] | None = None
+    save: Callable[[Any], Mapping[str, Tensor]] | None = None
     optimizer: str = Recipe.optimizer
     lr: float = Recipe.lr
     momentum: float = Recipe.momentum
+    weight_decay: float = Recipe.weight_decay
     batch_size: int = Recipe.batch_size
     epochs: int = Recipe.epochs
     steps: int | None = Recipe.steps
@@ -55,7 +67,10 @@ class TorchTask:
     def _divided(self) -> dict[str, Any] | None:
         if isinstance(self.train, Mapping):
             return {f"train[{name!r}]": data for name, data in self.train.items()}
-        if isinstance(self.train, list):
+        # No dataset is a dict or a text, so a list of those is a list of rows.
+        if isinstance(self.train, list) and not isinstance(
+            next(iter(self.train), None), Mapping | str
+        ):
             return {f"train[{index}]": data for index, data in enumerate(self.train)}
         return None
 
@@ -75,11 +90,14 @@ class TorchTask:
         sets, problems = {}, []
         for name, data in given.items():
             try:
-                sets[name] = _dataset(name, data)
+                sets[name] = batches.as_dataset(name, data, self.collate)
             except DataError as error:
                 problems.append(str(error))
         if not callable(self.model):
             problems.append("model must be a torch.nn.Module, or a function that makes one.")
+        for name in ("loss", "collate", "train_step", "save"):
+            if not ((value := getattr(self, name)) is None or callable(value)):
+                problems.append(f"{name} must be a function, not {type(value).__name__}.")
         if problems:
             raise DataError("\n".join(problems))
         test = sets.pop("test")
@@ -87,67 +105,11 @@ class TorchTask:
         if self._sites:
             parts = np.split(np.arange(len(train)), train.cumulative_sizes[:-1])
         else:
-            parts = partition(_labels(sets["train"], federation), federation)
-        task = _Own(self, train, test, parts, federation, Recipe(**training))
+            parts = partition(batches.labels(sets["train"], federation, self.collate), federation)
+        recipe = Recipe(**{**{key: getattr(self, key) for key in TRAINING}, **training})
+        task = _Own(self, train, test, parts, federation, recipe)
         task.rehearse(list(sets))
         return task
-
-
-class _Pairs:
-    def __init__(self, inputs: Tensor, targets: Tensor) -> None:
-        self.inputs, self.targets = inputs, targets
-
-    def __len__(self) -> int:
-        return len(self.targets)
-
-    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
-        return self.inputs[index], self.targets[index]
-
-
-def _tensor(name: str, values: Any, whole: torch.dtype | None = None) -> Tensor:
-    """NumPy's and pandas' float64 becomes float32. A tensor is taken to be as its owner wants."""
-    if not isinstance(values, Tensor):
-        array = np.asarray(values)
-        if array.dtype.kind not in "biuf":
-            raise DataError(f"{name} holds {array.dtype} values. Encode them as numbers.")
-        dtype = torch.get_default_dtype() if array.dtype.kind == "f" else whole
-        values = torch.tensor(np.ascontiguousarray(array), dtype=dtype)
-    if not values.isfinite().all():
-        row = int((~values.isfinite()).nonzero()[0, 0])
-        raise DataError(f"{name} holds NaN or infinity in row {row}. Fill or drop such rows.")
-    return values
-
-
-def _dataset(name: str, data: Any) -> Any:
-    if isinstance(data, tuple) and len(data) == 2 and all(hasattr(x, "shape") for x in data):
-        if len(data[0]) != len(data[1]):
-            raise DataError(f"{name} has {len(data[0])} inputs and {len(data[1])} targets.")
-        data = _Pairs(_tensor(name, data[0]), _tensor(name, data[1], torch.int64))
-    if isinstance(data, DataLoader):
-        raise DataError(f"{name} is a DataLoader. Give its .dataset, and set batch_size.")
-    sized = hasattr(data, "__len__") and hasattr(data, "__getitem__")
-    if not sized or isinstance(data, IterableDataset | Mapping | tuple) or hasattr(data, "shape"):
-        raise DataError(f"{name} must be {_FORMS}, not {type(data).__name__}.")
-    if not len(data):
-        raise DataError(f"{name} has no rows. Give it some, or leave that client out.")
-    if not isinstance(data[0], tuple | list) or len(data[0]) != 2:
-        raise DataError(f"{name} must be {_FORMS}. Its first item is no pair.")
-    return data
-
-
-def _labels(data: Any, federation: Federation) -> Any:
-    if federation.partition["name"] == "iid":
-        return np.zeros(len(data))
-    if isinstance(data, _Pairs):
-        labels = data.targets.cpu().numpy()
-    else:
-        labels = np.array([np.asarray(data[index][1]) for index in range(len(data))])
-    if labels.ndim != 1 or (labels % 1).any():
-        raise DataError(
-            f"partition={federation.partition['name']} needs one class for each row. Use "
-            "partition=iid, or give a list with a dataset for each client."
-        )
-    return labels
 
 
 def _private(model: Any) -> nn.Module:
@@ -162,17 +124,13 @@ def _private(model: Any) -> nn.Module:
     for name, tensor in model.state_dict().items():
         if nn.parameter.is_lazy(tensor):
             raise DataError(f"Tensor {name!r} has no shape yet. Call the model once on a batch.")
-        if getattr(tensor, "dtype", None) == torch.bfloat16:
-            raise DataError(f"Tensor {name!r} is bfloat16, which NumPy lacks. Use model.float().")
     return model
 
 
-def _moved(batch: Any, device: torch.device | str) -> Any:
-    if isinstance(batch, Mapping):
-        return {name: _moved(item, device) for name, item in batch.items()}
-    if isinstance(batch, tuple | list):
-        return [_moved(item, device) for item in batch]
-    return batch.to(device) if isinstance(batch, Tensor) else batch
+class _Pass(NamedTuple):
+    outputs: Any
+    targets: Any
+    loss: Tensor | None  # The model's own.
 
 
 class _Own(Supervised):
@@ -191,7 +149,11 @@ class _Own(Supervised):
         super().__init__(lambda: _private(own.model), nothing, nothing, parts, federation, recipe)
         self._own, self._training, self._testing = own, train, test
         self._norms = [part for part in self._model.modules() if isinstance(part, _BatchNorm)]
-        self._state, self._reported = ModuleState(self._model, self.buffers), set[str]()
+        self._state = ModuleState(self._model, self.buffers & self._shared.keys())
+        self._reported = set[str]()
+        self._takes_labels = batches.takes_labels(self._model)
+        narrow = next(self._model.parameters()).dtype == torch.bfloat16
+        self._floats = torch.bfloat16 if narrow else torch.float32
 
     def _write(self, arrays: Arrays) -> None:
         if changed := self._state.restore() - self._reported:
@@ -205,6 +167,9 @@ class _Own(Supervised):
         super()._write(arrays)
 
     def export(self, arrays: Arrays) -> Arrays:
+        if self._own.save:
+            self._write(arrays)
+            return self._chosen(self._own.save)
         tensors = super().export(arrays)
         if others := [name for name in self._model.state_dict() if name not in tensors]:
             _log.warning(
@@ -214,14 +179,37 @@ class _Own(Supervised):
             )
         return tensors
 
-    def _forward(self, data: Any, rows: Sequence[int]) -> tuple[Any, Any]:
-        inputs, targets = _moved(default_collate([data[row] for row in rows]), self._device)
+    def _chosen(self, save: Callable[[Any], Mapping[str, Tensor]]) -> Arrays:
+        tensors = save(self._model)
+        values = tensors.values() if isinstance(tensors, Mapping) else ()
+        if not (values and all(isinstance(value, Tensor) for value in values)):
+            raise DataError("save must return a dict of tensors, as model.state_dict() does.")
+        return {name: to_array(tensor) for name, tensor in tensors.items()}
+
+    def _batch(self, data: Any, rows: Sequence[int]) -> Any:
+        batch = batches.collated(data, rows, self._own.collate)
+        return batches.moved(batch, self._device, torch.float32)
+
+    def _forward(self, data: Any, rows: Sequence[int]) -> _Pass:
+        batch = self._batch(data, rows)
+        inputs, targets = batches.split(batch)
+        inputs, whole = (
+            batches.moved(inputs, self._device, self._floats),
+            isinstance(batch, Mapping),
+        )
+        if whole and self._takes_labels and targets is not None:
+            inputs["labels"] = targets
         if isinstance(inputs, Mapping):
             outputs = self._model(**inputs)
         else:
             outputs = self._model(*inputs) if isinstance(inputs, list) else self._model(inputs)
+        loss = getattr(outputs, "loss", None) if whole and self._own.loss is None else None
+        if targets is None and (loss is None or self._own.metrics):
+            raise DataError(f"a batch needs 'labels' or 'label', and has {', '.join(batch)}")
         outputs = getattr(outputs, "logits", outputs)
         if isinstance(outputs, Tensor) and isinstance(targets, Tensor):
+            if outputs.dtype == torch.bfloat16 and (loss is None or not torch.is_grad_enabled()):
+                outputs = outputs.float()
             if targets.is_floating_point():
                 targets = targets.to(outputs.dtype)
             # Otherwise (n, 1) against (n,) would broadcast to (n, n) in a loss or a metric.
@@ -229,7 +217,11 @@ class _Own(Supervised):
                 outputs = outputs.squeeze(-1)
             elif targets.shape == (*outputs.shape, 1):
                 targets = targets.squeeze(-1)
-        return outputs, targets
+        return _Pass(outputs, targets, loss)
+
+    def _loss_on(self, data: Any, rows: Sequence[int]) -> Tensor:
+        outputs, targets, loss = self._forward(data, rows)
+        return self.loss(outputs, targets) if loss is None else loss
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self._own.loss is not None:
@@ -245,32 +237,51 @@ class _Own(Supervised):
             )
         return nn.functional.mse_loss(outputs, targets)
 
-    def _fit(self, arrays: Arrays, batches: Iterator[Tensor], done: int = 0) -> float:
-        self._write(arrays)
-        self._model.train()
-        learning = [norm for norm in self._norms if norm.training]
-        optimizer, total, seen = self._optimizer(), 0.0, 0
-        for batch in batches:
-            for norm in learning:
-                norm.train(len(batch) > 1)  # One row has no variance.
-            optimizer.zero_grad()
-            loss = self.loss(*self._forward(self._training, batch.tolist()))
-            loss.backward()
-            optimizer.step()
-            total, seen = total + loss.item() * len(batch), seen + len(batch)
-        self._state.collect()
-        return total / seen
+    def _batch_loss(self, batch: Tensor) -> Tensor:
+        return self._loss_on(self._training, batch.tolist())
 
-    def _score(self, arrays: Arrays, rows: Tensor) -> dict[str, float]:
+    def _step(self, batch: Tensor, optimizer: torch.optim.Optimizer, local: LocalRound) -> Tensor:
+        resting = [norm for norm in self._norms if norm.training and len(batch) == 1]
+        for norm in resting:
+            norm.eval()  # One row has no variance.
+        if (step := self._own.train_step) is None:
+            loss = super()._step(batch, optimizer, local)
+        else:
+            loss = step(self._model, self._batch(self._training, batch.tolist()), optimizer, local)
+            if not (isinstance(loss, Real) or (isinstance(loss, Tensor) and not loss.ndim)):
+                raise DataError("train_step must return the batch's loss, as one number.")
+        for norm in resting:
+            norm.train()
+        if local.step + 1 == local.steps:
+            self._state.collect()
+        return torch.as_tensor(loss)
+
+    def _passes(self) -> Iterator[tuple[int, _Pass]]:
+        """Over the test rows. A language model's outputs are too large to keep unasked."""
+        size = self._recipe.batch_size if self._takes_labels else max(self._recipe.batch_size, 64)
+        for rows in torch.arange(len(self._testing)).split(size):
+            done = self._forward(self._testing, rows.tolist())
+            wanted = done.loss is None or self._own.metrics or getattr(done.targets, "ndim", 0) == 1
+            yield len(rows), done if wanted else _Pass(None, None, done.loss)
+
+    def score(self, arrays: Arrays) -> dict[str, float]:
         with self._seeded(), torch.no_grad():
             self._write(arrays)
             self._model.eval()
-            batches = rows.split(max(self._recipe.batch_size, 64))
-            pairs = [self._forward(self._testing, batch.tolist()) for batch in batches]
-            outputs, targets = (torch.cat(side) for side in zip(*pairs, strict=True))
-            scores = {"loss": float(self.loss(outputs, targets))}
-            if not targets.is_floating_point() and outputs.shape[:-1] == targets.shape:
-                scores["accuracy"] = int((self.predict(outputs) == targets).sum()) / targets.numel()
+            sizes, passes = zip(*self._passes(), strict=True)
+            outputs, targets, losses = zip(*passes, strict=True)
+            given = losses[0] is not None
+            scores = {"loss": float(np.average([*map(float, losses)], 0, sizes))} if given else {}
+            if outputs[0] is None:
+                return scores
+            outputs, targets = batches.joined(outputs, 0), batches.joined(targets, PADDING)
+            if not given:
+                scores["loss"] = float(self.loss(outputs, targets))
+            classes = not targets.is_floating_point() and outputs.shape[:-1] == targets.shape
+            # A model that takes a sequence of labels may shift them, as a language model does.
+            if classes and not (self._takes_labels and targets.ndim > 1):
+                right = int((self.predict(outputs) == targets).sum())
+                scores["accuracy"] = right / max(int((targets != PADDING).sum()), 1)
             pair = outputs.cpu(), targets.cpu()
             scores |= {name: float(f(*pair)) for name, f in self._own.metrics.items()}
         if (accuracy := scores.get("accuracy", 0)) < 0 or accuracy > 1:
@@ -280,11 +291,10 @@ class _Own(Supervised):
             )
         return scores
 
-    def score(self, arrays: Arrays) -> dict[str, float]:
-        return self._score(arrays, torch.arange(len(self._testing)))
-
     def rehearse(self, names: Sequence[str]) -> None:
         """Pass two rows of every dataset through the model and the loss."""
+        if self._own.save:  # A mistake in it must not wait for the end of the run.
+            self._chosen(self._own.save)
         problems: dict[str, list[str]] = {}
         parts = self._parts[: len(names)]
         trials = [(self._training, rows[:2].tolist()) for rows in parts]
@@ -293,9 +303,9 @@ class _Own(Supervised):
         for name, trial in zip([*names, "test"], trials, strict=True):
             try:
                 with self._seeded(), torch.no_grad():
-                    if self.loss(*self._forward(*trial)).ndim:
+                    if self._loss_on(*trial).ndim:
                         raise DataError("the loss must be one number for a batch")
-            except (RuntimeError, ValueError, TypeError, IndexError) as error:
+            except (RuntimeError, ValueError, TypeError, LookupError) as error:
                 problems.setdefault(str(error).partition("\n")[0].rstrip("."), []).append(name)
         if problems:
             raise DataError(

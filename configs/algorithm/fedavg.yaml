@@ -1,0 +1,2 @@
+# Each client minimises its own loss.
+name: fedavg
