@@ -57,8 +57,8 @@ class Cost:
 
 
 def round_cost(row: Mapping[str, Any], network: Network, clients: int, helpers: int) -> Cost:
-    """`row` is a line of rounds.jsonl. The last delivery follows its round, and goes to all."""
-    parts = filter(None, [row, row.get("last_delivery")])
+    """`row` is a line of rounds.jsonl. An app's other calls and the last delivery follow it."""
+    parts = filter(None, [row, *row.get("other_calls", ()), row.get("last_delivery")])
     return combine([_cost(part, network, clients, helpers) for part in parts])
 
 

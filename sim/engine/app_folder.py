@@ -39,7 +39,7 @@ class AppFolder:
             components = {key: str(app["components"][key]) for key in ("serverapp", "clientapp")}
             own = flower.flatten_dict(app.get("config", {}))
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            reason = " ".join(str(error).split())
+            reason = " ".join(str(error).split()).rstrip(".")
             raise ConfigError(f"app={folder} is not a Flower app: {reason}.") from None
         try:
             changes = flower.flatten_dict(changes)

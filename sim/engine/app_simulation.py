@@ -1,14 +1,15 @@
 """Runs an unchanged Flower app on a `SecureGrid`, and counts every byte and second."""
 
+import builtins
 import inspect
 import logging
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, wraps
 from numbers import Real
 from typing import Any
 from unittest.mock import patch
@@ -20,7 +21,7 @@ from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import Result, Strategy
 
 from ...crypto.common import ConfigError, InputError, RunError
-from ...strategies.common import Meter, log
+from ...strategies.common import Meter, log, stage
 from ...strategies.interface import PublicParameters, Scheme
 from ...strategies.node import secure_mod
 from ...strategies.server import Outcome, RoundRequest, RoundTotals, SecureGrid, run_legacy
@@ -69,6 +70,7 @@ class _Grid(SecureGrid):
 class AppSimulation(Metered):
     model: ArrayRecord | None = None  # The server's since the last training, if it has shown it.
     initial: ArrayRecord | None = None
+    trains = True  # If not, every call is a round of its own.
 
     def __init__(
         self,
@@ -117,12 +119,23 @@ class AppSimulation(Metered):
         finally:
             self._end_round()
         if not self._trained:
-            raise RunError("The app sent no train message, so there is no round to measure.")
+            self._calls_as_rounds()
+
+    def _calls_as_rounds(self) -> None:
+        if not self._round.others:
+            raise RunError("The app sent no message, so there is no round to measure.")
+        self.trains, self.model = False, None
+        for number, (kind, call) in enumerate(self._round.others, 1):
+            outcome = replace(call.outcome, turn=call.outcome.turn._replace(round=number))
+            scored = call.report and kind.partition(".")[0] == "evaluate"
+            scores = _numbers(call.report.metrics) if call.report and scored else {}
+            self._on_round(AppRound(replace(call, outcome=outcome), client_scores=scores))
 
     def _answer(self, client: ClientApp, message: Message, context: Context) -> Message:
         """As on a SuperNode, an exception costs only this reply."""
         try:
-            return client(message, context)
+            with stage("train"):  # The column for the app's own work, whatever the message.
+                return client(message, context)
         except Exception as error:
             family, text = (
                 message.metadata.message_type.partition(".")[0],
@@ -153,20 +166,30 @@ class AppSimulation(Metered):
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
-        """A strategy's own scores and its final model pass through no grid."""
-        start = Strategy.start
+        """A strategy's own scores and its final model pass through no grid.
 
-        def watched(*args: Any, **kwargs: Any) -> Result:
+        An import is charged to nobody, since only the first run of a process would pay for it.
+        """
+        with ExitStack() as stack:
+            for kind in _with_start(Strategy):
+                stack.enter_context(patch.object(kind, "start", self._watched(kind.start)))
+            uncharged = stage(None)(builtins.__import__)
+            stack.enter_context(patch.object(builtins, "__import__", uncharged))
+            yield
+
+    def _watched(self, start: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(start)
+        def watched(*args: Any, **kwargs: Any) -> Any:
             call = inspect.signature(start).bind(*args, **kwargs)
-            self._adopt(call.arguments["self"])
+            self._adopt(args[0])
             if evaluate := call.arguments.get("evaluate_fn"):
                 call.arguments["evaluate_fn"] = partial(self._score, evaluate)
             result = start(*call.args, **call.kwargs)
-            self.model = result.arrays if result.arrays else call.arguments["initial_arrays"]
+            if isinstance(result, Result):
+                self.model = result.arrays or call.arguments.get("initial_arrays")
             return result
 
-        with patch.object(Strategy, "start", watched):
-            yield
+        return watched
 
     def _run_legacy(
         self,
@@ -178,7 +201,7 @@ class AppSimulation(Metered):
         if strategy := parts.server.strategy if parts.server else parts.strategy:
             self._adopt(strategy)
             vars(strategy)["evaluate"] = partial(self._score, strategy.evaluate)
-        self.model = run_legacy(parts, grid, context)
+        self.model = run_legacy(parts, grid)
 
     def _adopt(self, strategy: object) -> None:
         """Flower would wait for missing nodes for ever. The weight's name is fixed at set-up."""
@@ -237,6 +260,11 @@ class AppSimulation(Metered):
             self._round.others.append((self._kind, result))
             if family == "evaluate" and report and self._round.training:
                 self._round.client_scores |= _numbers(report.metrics)
+
+
+def _with_start(kind: type[Strategy]) -> set[type[Strategy]]:
+    own = {kind} if "start" in vars(kind) else set[type[Strategy]]()
+    return own.union(*map(_with_start, kind.__subclasses__()))
 
 
 def _numbers(scores: Mapping[str, Any]) -> dict[str, float]:

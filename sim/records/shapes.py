@@ -47,6 +47,12 @@ class _Hardware(Struct):
     device: str
 
 
+class _OtherCalls(Struct):
+    upload_bytes: _Amount
+    download_bytes: _Amount
+    seconds: _ByName[_Amount]
+
+
 class SummaryShape(Struct):
     status: Literal["finished", "failed", "interrupted"]
     task: str | float
@@ -71,6 +77,7 @@ class SummaryShape(Struct):
     hardware: _Hardware
     helpers: _Parties = 0
     error: str = ""
+    other_calls: _OtherCalls | None = None
 
 
 class _Operation(Struct):
@@ -92,15 +99,19 @@ class _Costs(Struct, kw_only=True):
             raise ValueError(f"seconds lacks {absent[0]}")
 
 
-class RoundShape(_Costs):
+class _Call(_Costs, kw_only=True):
+    exchanges: _Count = 1
+    helper_exchanges: _Count = 0
+    train_seconds: list[tuple[_Parties, _Amount]] | None = None
+
+
+class RoundShape(_Call):
     round: _Count
     accuracy: _Score
     metrics: _ByName[_Score]
     fetches: _Count
     source: _Source
-    exchanges: _Count = 1
-    helper_exchanges: _Count = 0
-    train_seconds: list[tuple[_Parties, _Amount]] | None = None
+    other_calls: tuple[_Call, ...] = ()
     last_delivery: _Costs | None = None
     operations: _ByName[_ByName[_Operation]] | UnsetType = UNSET
 

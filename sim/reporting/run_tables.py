@@ -66,9 +66,22 @@ def _results(runs: Mapping[str, Run]) -> Table:
     return Table(", ".join(facts), columns, rows, [legend(rows), *dict.fromkeys(notes)])
 
 
+def _other_calls(runs: Mapping[str, Run]) -> Table:
+    times = [time_column(stage) for stage in _ALWAYS]
+    rows: list[list[Cell]] = [
+        [label, *(calls[x.name] for x in BYTES), *(calls["seconds"].get(x) for x in _ALWAYS)]
+        for label, run in runs.items()
+        if (calls := run.get("other_calls"))
+    ]
+    columns = [Column("scheme"), *BYTES, Column("the app", seconds), *times[1:]]
+    return Table("Evaluations and queries add this to each round", columns, rows)
+
+
 def show_runs(runs: Mapping[str, Run]) -> None:
     """The results, and the task's own scores, such as AUROC, if it has any."""
     show(_results(runs))
+    if (others := _other_calls(runs)).rows:
+        show(others)
     names = dict.fromkeys(name for run in runs.values() for name in run["metrics"])
     if names.keys() <= {"loss"}:
         return

@@ -3,6 +3,7 @@
 import math
 import random
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -65,6 +66,14 @@ def _arrays(record: ArrayRecord) -> dict[str, np.ndarray]:
     return {name: records.read_array(name, array)[1] for name, array in record.items()}
 
 
+def _per_round(calls: list[Figures], rounds: int) -> Figures:
+    def mean(records: list[Figures], keys: Iterable[str]) -> Figures:
+        return {key: sum(record[key] for record in records) / rounds for key in keys}
+
+    seconds = mean([call["seconds"] for call in calls], calls[0]["seconds"])
+    return mean(calls, ("upload_bytes", "download_bytes")) | {"seconds": seconds}
+
+
 class _AppJob(Job):
     def __init__(
         self, plan: AppPlan, network: Network, log: tracking.Log, folder: RunFolder
@@ -99,13 +108,14 @@ class _AppJob(Job):
         assert done.training
         if shape := done.training.outcome.shape:
             self._parameters = sum(math.prod(array.shape) for array in shape.arrays)
-            self._unweighted |= not shape.weight
+            self._unweighted |= not (shape.weight or shape.query)
         others = [
             {"type": kind, "skipped": call.outcome.skipped}
+            | {"exchanges": call.exchanges, "helper_exchanges": call.helper_exchanges}
             | self._costs(call.usage, len(call.outcome.asked), call.outcome.summed)
             for kind, call in done.others
         ]
-        row = self._figures(done.training, _scores(done), fetches=1) | {"other_calls": others}
+        row = self._figures(done.training, _scores(done) | {"other_calls": others}, fetches=1)
         self._setup = self._simulation.setup.overall()
         self._rows.append(row)
         self._folder.append(row)
@@ -119,10 +129,15 @@ class _AppJob(Job):
         return super()._summary(status)
 
     def _facts(self) -> dict[str, Any]:
-        remark = "The scores are the app's own, and the costs are those of its training calls."
+        remark = "The scores are the app's own, and a round's costs are those of its training."
+        if not self._simulation.trains:
+            remark = "The app sent no train message, so each evaluation or query is a round."
         if self._unweighted:
             remark += " Its replies have no num-examples, so they weigh the same."
-        facts = {"parameters": self._parameters, "remark": remark, "device": "the app's choice"}
+        facts: Figures = {"parameters": self._parameters, "remark": remark}
+        facts["device"] = "the app's choice"
+        if calls := [call for row in self._rows for call in row["other_calls"]]:
+            facts["other_calls"] = _per_round(calls, len(self._rows))
         if not self._scheme.clients_open:
             return facts
         threats, broken = self._scheme.threat_model(), breaches(self._scheme, self._terms)

@@ -154,19 +154,19 @@ def wrap(packet: Body) -> RecordDict:
     return RecordDict({RECORD: to_record(packet)})
 
 
-def _size(value: object) -> int:
+def payload_bytes(value: object) -> int:
     """Flower's own `count_bytes` raises on an empty text or list."""
     if isinstance(value, Mapping):
-        return sum(len(name) + _size(item) for name, item in value.items())
+        return sum(len(name) + payload_bytes(item) for name, item in value.items())
     if isinstance(value, list):
-        return sum(map(_size, value))
+        return sum(map(payload_bytes, value))
     data = value.data if isinstance(value, Array) else value
     return len(data) if isinstance(data, bytes | str) else 8
 
 
 def check_size(content: RecordDict, limit: int) -> None:
     """Counts the bytes that Flower delivered, without parsing or copying any."""
-    if (size := _size(content)) > limit:
+    if (size := payload_bytes(content)) > limit:
         raise MessageError(f"oversized message: {size:,} bytes, and max_message_bytes is {limit:,}")
 
 

@@ -14,7 +14,8 @@ from .layout import EXACT_SIZE, Arrays
 
 # Flower's legacy API keeps metrics in a ConfigRecord, and sends a status beside them.
 _LEGACY_METRICS = ("fitres.metrics", "evaluateres.metrics")
-_LEGACY_STATUS = ("fitres.status", "evaluateres.status")
+_LEGACY_STATUS = ("fitres.status", "evaluateres.status", "getparametersres.status")
+_LEGACY_EMPTY = "_empty"  # The array that stands for an empty list of parameters.
 
 
 class Field(NamedTuple):
@@ -77,6 +78,7 @@ def read_reply(content: RecordDict) -> tuple[list[Field], Arrays, dict[str, Any]
             raise InputError(f"the record {title!r} needs a name without '/'")
         named: dict[str, Any] = {f"{title}/{key}": value for key, value in record.items()}
         if isinstance(record, ArrayRecord):
+            named.pop(f"{title}/{_LEGACY_EMPTY}", None)
             for name, array in named.items():
                 field, arrays[name] = read_array(name, array)
                 fields.append(field)
@@ -100,9 +102,10 @@ def write_reply(arrays: Mapping[str, Array], numbers: Mapping[str, Any]) -> Reco
             title, _, key = name.partition("/")
             empty = ConfigRecord() if title in _LEGACY_METRICS else kind()
             records.setdefault(title, empty)[key] = value
-    for metrics, status in zip(_LEGACY_METRICS, _LEGACY_STATUS, strict=True):
-        if status.replace("status", "num_examples") in records:
-            records.setdefault(metrics, ConfigRecord())
+    for result in {title.partition(".")[0] for title in records if "." in title}:
+        if (status := f"{result}.status") in _LEGACY_STATUS:
+            records.setdefault(f"{result}.metrics", ConfigRecord())
+            records.setdefault(f"{result}.parameters", ArrayRecord())
             records[status] = ConfigRecord({"code": 0, "message": "Success"})
     return RecordDict(records)
 

@@ -42,9 +42,10 @@ def describe(
     for key, value in sorted(found.items()):
         numbers[key] = value if isinstance(value, list) else [value]
         whole = all(isinstance(number, int) for number in numbers[key])
-        scores.append(Field(key, np.shape(value), "int64" if whole else "float64"))
+        dtype = "bool" if isinstance(value, bool) else "int64" if whole else "float64"
+        scores.append(Field(key, np.shape(value), dtype))
     shape = Shape(fields, scores, query, name)
-    if not (fields or scores):
+    if not (fields or scores or name):
         raise InputError("the reply has no array or metric to sum")
     if (count := metrics.count(shape.names)) > MOST_METRICS:
         raise InputError(f"the reply has {count:,} exact numbers, and {MOST_METRICS:,} is the most")

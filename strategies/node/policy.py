@@ -10,7 +10,17 @@ import numpy as np
 from ...crypto.common import ConfigError, MessageError
 from ..common import MESSAGE_BYTES, check_flag, check_whole, unknown
 from ..interface import Scheme, Transform, breaches, check_sharing, needs_flag
-from ..protocol import ROLE, File, PeerList, Peers, SessionConfig, SiteKey, checkpoint, registry
+from ..protocol import (
+    INITIAL,
+    ROLE,
+    File,
+    PeerList,
+    Peers,
+    SessionConfig,
+    SiteKey,
+    checkpoint,
+    registry,
+)
 
 # A name, a class, or a mapping of `name` and the settings that the scheme must have.
 Accepted: TypeAlias = str | type[Scheme] | Mapping[str, Any]
@@ -107,7 +117,7 @@ class Policy:
     def check_call(self, message_type: str) -> None:
         """Which of the app's functions a server may call for their sums."""
         family = message_type.partition(".")[0]
-        if family not in ("train", "evaluate", "query"):
+        if family not in ("train", "evaluate", "query", INITIAL):
             raise ConfigError("only train, evaluate and query messages can be summed")
         if family == "query" and not self.queries:
             raise ConfigError(

@@ -5,7 +5,7 @@ name into a scheme, the global model, which either side may hold, and the checkp
 """
 
 from . import checkpoint, registry
-from .calls import LEGACY_WEIGHTS, Shape, records_digest, riding
+from .calls import INITIAL, LEGACY_WEIGHTS, Shape, records_digest, riding
 from .global_model import Model
 from .messages import (
     ROLE,
@@ -42,6 +42,7 @@ from .sites import PROOF_BYTES, File, PeerList, Peers, Site, SiteKey, new_site_k
 from .witnesses import MOST_WITNESSES, open_report, testify
 
 __all__ = [
+    "INITIAL",
     "LEGACY_WEIGHTS",
     "MOST_WITNESSES",
     "PROOF_BYTES",

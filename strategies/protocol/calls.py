@@ -10,6 +10,7 @@ from msgspec import Meta
 from ..common import RECORD, Record, digest
 from ..model import Field, Layout, Names, Tensor, real_form
 
+INITIAL = "get_parameters"  # The type of the legacy API's request for an initial model.
 LEGACY_WEIGHTS = ("fitres.num_examples/num_examples", "evaluateres.num_examples/num_examples")
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -13,6 +13,8 @@ from ..common import digest, log
 from ..interface import Mean
 from ..model import Field, metrics, real_form, records
 from ..protocol import Description, Shape
+
+_COARSE = 64  # A change that is so many times its array's own size costs six bits of precision.
 
 
 def common_shape(replies: Mapping[int, Description], least: int) -> tuple[Shape, dict[int, str]]:
@@ -75,10 +77,37 @@ def single_reply(
         arrays = {f.name: _summed(f, values.pop(f.name)) for f in shape.arrays}
     else:
         arrays = _means(request, shape, mean)
+    for field in shape.metrics:  # A flag stays one if the clients agree on it.
+        if field.dtype == "bool" and not shape.query and values[field.name][0] in (0, 1):
+            values[field.name] = [bool(values[field.name][0])]
     scores: dict[str, Any] = {
         f.name: values[f.name] if f.shape else values[f.name][0] for f in shape.metrics
     }
     return records.write_reply(arrays, scores | ({shape.weight: 1} if shape.weight else {}))
+
+
+def cautions(shape: Shape, reply: RecordDict, mean: Mean) -> Iterator[str]:
+    """What the app may not expect of its one reply."""
+
+    def value(name: str) -> Any:
+        title, _, key = name.partition("/")
+        return reply[title][key]
+
+    for name in (x.name for x in shape.metrics if x.dtype == "bool" and not shape.query):
+        if not isinstance(value(name), bool):
+            yield f"The clients differ in the flag {name!r}, so it holds their weighted share."
+    layout = shape.layout
+    changes = zip(layout.flat, np.split(mean.values, np.cumsum(layout.sizes)[:-1]), strict=False)
+    # The largest array speaks for the rest, since a small one may well pass through zero.
+    tensor, change = max(changes, key=lambda pair: pair[0].size, default=(None, None))
+    if tensor and change is not None and tensor.size > 1:
+        values = records.read_array(tensor.name, value(tensor.name))[1]
+        if max(change.max(), -change.min()) > _COARSE * max(values.max(), -values.min()):
+            yield (
+                f"{tensor.name!r} is far smaller than the request's array of that name, as a "
+                "gradient would be. It is encoded as a change from that array, and so coarsely. "
+                "Give it another name, or raise the scheme's bits."
+            )
 
 
 def _summed(field: Field, values: list[Any]) -> Any:

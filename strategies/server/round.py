@@ -64,7 +64,7 @@ class LiveRound:
         self.shape, odd = common_shape(found, self.terms.min_clients)
         for slot, reason in odd.items():
             self.reject(slot, reason)
-        if not (self.shape.arrays or self.shape.metrics):
+        if not (self.shape.arrays or self.shape.metrics or self.shape.weight):
             raise SkippedError("the replies have no array or metric in common")
         self.terms = self._session.terms_in(self.turn, self.shape)
         check_terms(self._session.scheme, self.terms)

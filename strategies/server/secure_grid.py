@@ -1,6 +1,6 @@
 """A Flower grid that answers all the messages of a call with one reply: their mean or sum."""
 
-import inspect
+import random
 import secrets
 from collections.abc import Iterable
 from contextlib import closing
@@ -8,11 +8,9 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any, Self
 
-from flwr.app import ArrayRecord, Error, Message, RecordDict
-from flwr.common.constant import ErrorCode, MessageTypeLegacy
-from flwr.server import LegacyContext
+from flwr.app import ArrayRecord, Error, Message, MetricRecord, RecordDict
+from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import Strategy
 
 from ...crypto.common import ConfigError, RunError
 from ..common import (
@@ -30,6 +28,7 @@ from ..common import (
 from ..interface import Kind, Mean, PublicParameters, Transform, check_sharing
 from ..model import Layout
 from ..protocol import (
+    INITIAL,
     News,
     PeerList,
     RecordKeys,
@@ -44,9 +43,9 @@ from ..protocol import (
 )
 from .coordinator import Hooks, Outcome, RoundRequest
 from .model_sync import ModelSync, Summed
-from .replies import single_reply
+from .replies import cautions, single_reply
 from .settings import ServerSettings, new_run
-from .support import check_strategy
+from .support import Caller, check_strategy
 
 _TIMEOUT = 3600.0  # For a call that sets none, as in Flower's `Strategy.start`.
 
@@ -122,16 +121,32 @@ class SecureGrid(Grid):
         self._failures: dict[str, str | None] = {}  # By message type: None once one had a sum.
         self._replies: dict[str, Message] = {}
         self._checked: list[object] = []  # Strategies that have called.
-        self._closed, self._timeout = False, _TIMEOUT
+        self._closed, self._warned = False, set[str]()
+        self._first: list[bytes | None] | None = None  # Digests the first training's arrays.
+        self._random = random.Random(seed)
+
+    @property
+    def costs(self) -> dict[int, MetricRecord]:
+        """Each round's `seconds`, and the server's `sent-bytes` and `received-bytes` in it."""
+        return self._coordinator.transport.costs
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            log.warning(text)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, error: object, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if error is None:
             self.close()
-        else:
-            self._coordinator.membership.close()
+            return
+        self._coordinator.membership.close()
+        if isinstance(error, LookupError | StopIteration) and None in self._failures.values():
+            error.add_note(
+                "A secure sum gives one reply, without the clients' text and ConfigRecords."
+            )
 
     def close(self, model: ArrayRecord | None = None) -> None:
         """Have the nodes forget their keys, and give `model` to their `on_model`.
@@ -141,13 +156,24 @@ class SecureGrid(Grid):
         failures, membership = self._failures, self._coordinator.membership
         every = next(iter(failures.values())) if failures and all(failures.values()) else None
         failure = failures.get("train") or every
-        if membership.nodes and not self._closed:
-            self._closed = True
+        if self._closed:
+            return
+        self._closed = True
+        if membership.nodes:
             with closing(membership):
                 self._coordinator.finish(trains=False, model=None if failure else model)
             self._hooks.after_finish()
-            if failure:
-                raise RunError(f"No round had a sum. {failure}")
+        if failure:
+            raise RunError(f"No round had a sum. {failure}")
+        for family in filter(failures.get, failures):
+            log.warning("No %s message had a sum. %s", family, failures[family])
+        trained = model is not None and self._first is not None
+        if trained and (not model or _arrays_digest(model) in (self._first or ())):
+            log.warning(
+                "The strategy ends with %s model, although the rounds had sums. It may have "
+                "discarded their one reply.",
+                "its initial" if model else "an empty",
+            )
 
     def _set_up(self) -> None:
         if self._closed:
@@ -178,24 +204,32 @@ class SecureGrid(Grid):
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> list[Message]:
         """One reply for all the messages, which must have the same type and records."""
-        self._check_caller()
+        self._check_strategy((caller := Caller.find()).strategy)
         if not (messages := list(messages)):
             return []
         content, kind = _common_content(messages), messages[0].metadata.message_type
-        if kind == MessageTypeLegacy.GET_PARAMETERS:
-            raise ConfigError("No client shows its own model. Give initial_parameters.")
         transport, family = self._coordinator.transport, kind.partition(".")[0]
+        if caller.proxy and kind != INITIAL:
+            reason = (
+                "The app asks one client at a time, through its ClientProxy. Leave that to the "
+                "fit_round and evaluate_round of Flower's Server, or write a loop on a SecureGrid."
+            )
+            self._failures.setdefault(family, reason)  # Flower's threads swallow the error.
+            raise ConfigError(reason)
         transport.kind, transport.group = kind, messages[0].metadata.group_id
-        transport.timeout = timeout or self._timeout
+        transport.timeout = timeout or _TIMEOUT
         self._set_up()
+        if family == "train" and self._first is None:
+            self._first = [*map(_arrays_digest, content.array_records.values())]
         # An evaluation keeps the number of the training before it, so that the logs agree.
         number, last = self._turn
         follows = last == "train" and family != "train"
         self._turn = (number, "evaluate") if follows else (number + 1, "train")
         asked = {message.metadata.dst_node_id: message for message in messages}
+        sample = {*asked, *self._additions(caller.strategy, family, list(asked))}
 
         def select(present: list[int]) -> list[int]:
-            return [node for node in present if node in asked]
+            return [node for node in present if node in sample]
 
         self._hooks.before_round(request := RoundRequest(*self._turn, content, select, select))
         outcome = self._coordinator.run_round(request)
@@ -208,10 +242,32 @@ class SecureGrid(Grid):
             self._failures[family] = self._failures.get(family, reason) and reason
             return [Message(Error(ErrorCode.UNKNOWN, reason), reply_to=messages[0])]
         self._failures[family] = None
-        if (summed := len(outcome.summed)) < len(asked):  # The one reply cannot show it.
-            log.warning("Round %d summed %d of the %d clients.", self._turn[0], summed, len(asked))
-        sender = self._coordinator.membership.nodes[outcome.summed[0]]
-        return [Message(reply, reply_to=asked[sender])]
+        if (summed := len(outcome.summed)) < len(sample):  # The one reply cannot show it.
+            log.warning("Round %d summed %d of the %d clients.", self._turn[0], summed, len(sample))
+        if caller.reader and kind != INITIAL:
+            self._warn_once(
+                f"{caller.reader} gets one reply in place of the clients', with their "
+                f"{'sums' if family == 'query' else 'weighted mean and a weight of 1'}. A median, "
+                "a maximum, a count or an unweighted mean of the replies will be wrong."
+            )
+        senders = (self._coordinator.membership.nodes[slot] for slot in outcome.summed)
+        return [Message(reply, reply_to=next(filter(None, map(asked.get, senders)), messages[0]))]
+
+    def _additions(self, strategy: object, family: str, asked: list[int]) -> list[int]:
+        """More clients for a random sample that is too small to be summed. A choice gets none."""
+        least = self._settings.terms.min_clients
+        names = ("fraction_train", "fraction_fit") if family == "train" else (f"fraction_{family}",)
+        sampled = any(getattr(strategy, name, 1) < 1 for name in names)
+        if len(asked) >= least or not (sampled or family == INITIAL):
+            return []
+        self._warn_once(
+            f"Each {family} sample grows to min_clients, which is {least}."
+            if sampled
+            else f"No client shows its own model, so the run starts from the mean of {least}. "
+            "Random weights shrink in a mean. Give the strategy initial_parameters to avoid that."
+        )
+        others = [node for node in self._coordinator.membership.present() if node not in asked]
+        return self._random.sample(others, min(least - len(asked), len(others)))
 
     def _conclude(self, outcome: Outcome, content: RecordDict) -> tuple[Outcome, RecordDict | None]:
         shape, session = outcome.shape, self._coordinator.membership.session
@@ -233,6 +289,8 @@ class SecureGrid(Grid):
         if clipped := mean.notes.get("clipped"):
             log.warning("Round %d clipped %d values.", outcome.turn.round, clipped)
         reply = single_reply(content, shape, mean, clients, clients - terms.min_clients)
+        for text in cautions(shape, reply, mean):
+            self._warn_once(text)
         self._hooks.on_reply(reply, mean.notes)
         return outcome, reply
 
@@ -256,14 +314,8 @@ class SecureGrid(Grid):
                 return Mean(values, extras, report.notes, counts=mean.counts)
         return None
 
-    def _check_caller(self) -> None:
+    def _check_strategy(self, strategy: object) -> None:
         """A strategy that is started on this grid must be one that can work from the mean."""
-        frame = inspect.currentframe()
-        caller = frame and frame.f_back and frame.f_back.f_back
-        names = caller.f_locals if caller else {}
-        strategy = names["self"] if isinstance(names.get("self"), Strategy) else None
-        if isinstance(context := names.get("context"), LegacyContext):  # In Flower's workflows.
-            strategy = context.strategy
         if strategy and not any(strategy is x for x in self._checked):
             check_strategy(strategy)
             self._checked.append(strategy)
@@ -275,21 +327,15 @@ class SecureGrid(Grid):
             )
 
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        """Runs the call at once. Its one reply answers any of the ids."""
-        messages = list(messages)
-        ids = [secrets.token_hex(32) for _ in messages]
-        for reply in self.send_and_receive(messages):
-            self._replies |= dict.fromkeys(ids, reply)
-        return ids
+        """Runs the call at once. It returns one id, so that no loop waits for more replies."""
+        replies = {secrets.token_hex(32): reply for reply in self.send_and_receive(messages)}
+        for key, reply in replies.items():
+            vars(reply.metadata)["_reply_to_message_id"] = key  # Flower has no setter.
+        self._replies |= replies
+        return list(replies)
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
-        found = {
-            id(self._replies[key]): self._replies[key]
-            for key in message_ids
-            if key in self._replies
-        }
-        self._replies = {k: reply for k, reply in self._replies.items() if id(reply) not in found}
-        return list(found.values())
+        return [self._replies.pop(key) for key in message_ids if key in self._replies]
 
     def set_run(self, run: Any) -> None:
         self._grid.set_run(run)
@@ -300,6 +346,10 @@ class SecureGrid(Grid):
 
     def create_message(self, *args: Any, **kwargs: Any) -> Message:
         return self._grid.create_message(*args, **kwargs)
+
+
+def _arrays_digest(arrays: ArrayRecord) -> bytes | None:
+    return records_digest(RecordDict({"arrays": arrays}))
 
 
 def _common_content(messages: list[Message]) -> RecordDict:

@@ -110,6 +110,7 @@ class SecureAggregation(Strategy):
         )
         self._strategy, self._hooks = cast(FedAvg, strategy), Hooks()
         self._buffers, self._history, self._insecure = buffers, history, insecure
+        self._costs: dict[int, MetricRecord] = {}
         self._sharing = share_model and own.scheme.clients_open
         # The five stock strategies are run by their formulas, so that clients or helpers can take
         # the step. Any other runs as it is, on a grid that gives it the mean.
@@ -136,6 +137,11 @@ class SecureAggregation(Strategy):
         if self._settings.terms.sparsity or self._buffers:
             return "sparsity and buffers need one of the five stock strategies, without share_model"
         return None
+
+    @property
+    def costs(self) -> dict[int, MetricRecord]:
+        """Each round's seconds and bytes in the last `start`, as in `SecureGrid.costs`."""
+        return self._costs
 
     def summary(self) -> None:
         """Log the scheme, what the server sees, and the rules that the run breaks."""
@@ -183,6 +189,7 @@ class SecureAggregation(Strategy):
         more |= given | ({"timeout": timeout} if timeout != 3600 else {})
         more |= {"evaluate_fn": evaluate_fn} if evaluate_fn else {}
         with self._secure_grid(grid) as secure:
+            self._costs = secure.costs
             result = self._strategy.start(secure, initial_arrays, num_rounds, **more)
             secure.close(result.arrays if isinstance(result, Result) else None)
         return result
@@ -228,6 +235,7 @@ class SecureAggregation(Strategy):
             log.warning(text, name, ways, "secure_mod.configure(on_model=...).")
         coordinator, first = self._coordinator(grid, initial, rounds, timeout)
         coordinator.transport.kind = next(iter(self._kinds), "train")
+        self._costs = coordinator.transport.costs
         sync, hooks, result = coordinator.model_sync, self._hooks, Result()
         checkpointer = self._checkpointer
         flexible = type(hooks) is Hooks and not (self._obstacle() or checkpointer)
@@ -268,6 +276,11 @@ class SecureAggregation(Strategy):
             coordinator.finish(trains=bool(rounds) and "train" in self._kinds)
             hooks.after_finish()
         self._complete(result, sync)
+        if first <= rounds and "evaluate" in self._kinds and not result.evaluate_metrics_clientapp:
+            log.warning(
+                "No evaluation had a sum, so the result has no evaluation metrics. A mod that "
+                "works on the update, such as LocalDpMod, belongs on @app.train(mods=[...])."
+            )
         log.info("Final results:")
         for line in str(result).splitlines():
             log.info("\t%s", line)

@@ -2,12 +2,13 @@
 
 import itertools
 import re
+import time
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from flwr.app import Message, Metadata, RecordDict
+from flwr.app import Message, Metadata, MetricRecord, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.serverapp import Grid
 
@@ -19,6 +20,7 @@ from ..common import (
     as_packet,
     check_size,
     log,
+    payload_bytes,
     read,
     unwrap,
     wrap,
@@ -48,6 +50,18 @@ class Transport:
         # Told the version of a client that lacks sums. Says whether a second request can help.
         self.on_behind: Callable[[int, int], bool] = lambda node, version: False
         self._serials = itertools.count(1)
+        self.costs: dict[int, MetricRecord] = {}  # By round. The first set-up is round 0.
+        self._counted = time.monotonic()
+
+    def _count(self, direction: str, message: Message) -> None:
+        """The time since the last message goes to this one's round, so none is left out."""
+        empty = {"seconds": 0.0, "sent-bytes": 0, "received-bytes": 0}
+        costs: Any = self.costs.get(self.round) or MetricRecord(empty)
+        self.costs[self.round], now = costs, time.monotonic()
+        costs["seconds"] += now - self._counted
+        self._counted = now
+        if message.has_content():
+            costs[direction] += payload_bytes(message.content)
 
     def exchange(
         self,
@@ -76,6 +90,7 @@ class Transport:
                 content, dst_node_id=node, message_type=kind or self.kind, group_id=group
             )
             sent[node] = made.metadata
+            self._count("sent-bytes", made)
             return made
 
         asked = dict.fromkeys(nodes)
@@ -97,6 +112,7 @@ class Transport:
                 else replies
             ):
                 node = reply.metadata.src_node_id
+                self._count("received-bytes", reply)
                 try:
                     if node == SUPERLINK_NODE_ID and reply.has_error():
                         answered = reply.metadata.reply_to_message_id
@@ -130,7 +146,7 @@ class Transport:
         return False
 
     def reject(self, node: int, reason: str) -> None:
-        reason = _printable(reason)
+        reason = _printable(reason).rstrip(". ")  # It goes into other sentences.
         self.rejections.append(Rejection(node, reason))
         log.warning("Round %d goes on without a reply of node %d: %s", self.round, node, reason)
 

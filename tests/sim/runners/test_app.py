@@ -2,6 +2,7 @@
 
 import runpy
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,10 @@ import safetensors.numpy
 import torch
 from flwr.app import Context, RecordDict
 
-from blindsum.sim import LocalGrid, compare, load_runs, run
+from blindsum.sim import LocalGrid, compare, estimate_costs, load_runs, run
 from blindsum.sim.cli.main import main
+from blindsum.sim.engine import app_simulation
+from blindsum.strategies.common import Meter
 
 APPS = Path(__file__).parent / "apps"
 TORCH, SKLEARN, LEGACY = (APPS / f"{name}_app" for name in ("torch", "sklearn", "legacy"))
@@ -39,6 +42,7 @@ def test_compare_prints_the_table_and_report_makes_its_page(app, capsys):
     assert main(["compare", f"app={app}", schemes, "clients=4", "out=runs"]) == 0
     table = capsys.readouterr().out
     assert all(text in table for text in ("plain", "flashe", "committee", "3 rounds", "%"))
+    assert "Evaluations and queries add" in table
     runs = load_runs("runs").set_index("scheme")
     assert min(runs["accuracy"]) > 0.7 and min(runs["seconds.train"]) > 0
     assert max(runs["accuracy"]) - min(runs["accuracy"]) < 0.02
@@ -72,6 +76,44 @@ def test_the_bytes_are_those_of_one_model_each_way():
     assert result["upload_bytes"] == pytest.approx(4 * 35_000, rel=0.05)
     (evaluation,) = result.history["other_calls"][0]
     assert evaluation["download_bytes"] == pytest.approx(4 * 35_000, rel=0.05)
+    assert result["other_calls"]["download_bytes"] == pytest.approx(4 * 35_000, rel=0.05)
+    assert evaluation["seconds"]["train"] > 0
+    # In each of three rounds, each of three clients gets the model twice and sends it once.
+    (traffic,) = estimate_costs(result.folder)["traffic_bytes"]
+    assert traffic == list(result.history["total_bytes"])[-1]
+    assert traffic == pytest.approx(27 * 4 * 35_000, rel=0.05)
+
+
+def test_no_run_is_charged_for_an_import(monkeypatch):
+    app, clock = edited(LEGACY, "errors = ", "import slow; errors = "), time.perf_counter
+    Path(app, "slow.py").write_text("import time\ntime.skipped.append(1000)")
+    monkeypatch.setattr(time, "skipped", skipped := [], raising=False)
+    monkeypatch.setattr(app_simulation, "Meter", lambda: Meter(lambda: clock() + sum(skipped)))
+    assert run(app=app, scheme="plain", clients=3)["seconds"]["round"] < 50 and skipped
+
+
+def test_an_app_that_only_evaluates_has_a_round_for_each_call():
+    result = run(app=edited(TORCH, "FedAvg(", "FedAvg(fraction_train=0.0, "), clients=3)
+    assert list(result.history["round"]) == [1, 2, 3] and "no train message" in result["remark"]
+    assert result["accuracy"] is not None and not (result.folder / "model.safetensors").exists()
+
+
+OWN_START = """
+from flwr.serverapp.strategy import FedAvg as Stock, Result
+class FedAvg(Stock):
+    def start(self, grid, initial_arrays, num_rounds, *args, evaluate_fn=None, **kwargs):
+        messages = self.configure_train(1, initial_arrays, ConfigRecord({"lr": 1.0}), grid)
+        arrays, _ = self.aggregate_train(1, grid.send_and_receive(messages))
+        evaluate_fn(1, arrays)
+        return Result(arrays)
+from flwr.app import ConfigRecord
+"""
+
+
+def test_a_strategy_with_its_own_start_gives_its_model_and_scores():
+    app = edited(TORCH, "from flwr.serverapp.strategy import FedAvg", OWN_START)
+    result = run(app=app, scheme="committee", clients=3)
+    assert len(model(result)) == 2 and result["metrics"]["loss"] > 0
 
 
 def test_a_sweep_changes_the_apps_own_settings_and_logs_to_wandb():
@@ -140,14 +182,14 @@ LAST_LINE = "server, client = ServerApp(server_fn=server_fn), ClientApp(client_f
         ((LEGACY, "self.lr * errors", "0 * errors"), "initial model"),
         ((TORCH, "import FedAvg", "import Krum as FedAvg"), "Krum cannot run"),
         ((TORCH, "FedAvg(", "FedAvg(min_train_nodes=9, "), "Raise clients"),
-        ((TORCH, "FedAvg(", "FedAvg(fraction_train=0.0, "), "no train message"),
-        ((TORCH, "FedAvg(", "FedAvg(fraction_train=0.5, "), "No round had a sum"),
+        ((TORCH, "FedAvg(", "FedAvg(fraction_train=0.0, fraction_evaluate=0.0, "), "no message"),
     ],
 )
 def test_an_app_that_trains_nothing_fails_with_its_cause(edit, text, capsys):
     assert main(["run", f"app={edited(*edit)}", "scheme=committee", "clients=4", "out=run"]) == 2
     said = capsys.readouterr().err
     assert text in said.rpartition("blindsum: ")[2] and "Traceback" not in said
+    assert ".." not in said.rpartition("blindsum: ")[2].replace("...", "")
     assert not Path("run/model.safetensors").exists()
     assert not Path("run").exists() or list(load_runs("run")["status"]) == ["failed"]
 

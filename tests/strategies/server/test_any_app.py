@@ -1,6 +1,8 @@
 """Apps of the shapes that people write end as they do without blindsum."""
 
 import re
+import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +19,11 @@ from flwr.app import (
 )
 from flwr.client import NumPyClient
 from flwr.clientapp import ClientApp
-from flwr.common import ndarrays_to_parameters
+from flwr.clientapp.mod import LocalDpMod
+from flwr.common import ndarrays_to_parameters, parameters_to_ndarrays
 from flwr.server import Server, ServerAppComponents, ServerConfig, SimpleClientManager
 from flwr.server import strategy as legacy
+from flwr.server.server import fit_clients
 from flwr.serverapp import ServerApp
 from flwr.serverapp import strategy as stock
 from flwr.serverapp.strategy import FedAvg, FedAvgM
@@ -64,10 +68,11 @@ def score(message, client):
     return {"metrics": descend(message, client)["metrics"]}
 
 
-def grid_for(way, train=descend, evaluate=score, query=None, clients=4, **policy):
+def grid_for(way, train=descend, evaluate=score, query=None, clients=4, mods=(), **policy):
     """With no `way`, the nodes have no mod."""
     sharing = WAYS.get(way, {}).get("share_model", False)
-    app = ClientApp(mods=[secure_mod.configure(**{"share_model": sharing} | policy)] if way else [])
+    mod = secure_mod.configure(**{"share_model": sharing} | policy)
+    app = ClientApp(mods=[mod, *mods] if way else [])
     for register, own in ((app.train, train), (app.evaluate, evaluate), (app.query, query)):
 
         def answer(message, context, own=own):
@@ -174,11 +179,19 @@ def weighing(client, **more):
     return MetricRecord({"num-examples": 5 + 9 * client, **more})
 
 
-def call(way, kind, content=None, clients=4, **functions):
-    with SecureGrid(grid_for(way, clients=clients, **functions), **WAYS[way]) as grid:
-        content = RecordDict(content or {})
-        (reply,) = grid.send_and_receive([Message(content, n, kind) for n in grid.get_node_ids()])
-    return reply.content
+def call(way, kind, content=None, **functions):
+    """The clients' replies to an app's own loop. With no `way`, it runs without blindsum."""
+    wire, content = grid_for(way, **functions), RecordDict(content or {})
+    with SecureGrid(wire, **WAYS[way]) if way else nullcontext(wire) as grid:
+        messages = [Message(content, n, kind) for n in grid.get_node_ids()]
+        replies = grid.send_and_receive(messages)
+    return [reply.content for reply in replies]
+
+
+def average(replies, read):
+    """As an app would, over the replies that have the value."""
+    pairs = [(read(x), x["m"]["num-examples"]) for x in replies if read(x) is not None]
+    return np.average([value for value, _ in pairs], axis=0, weights=[n for _, n in pairs])
 
 
 def test_a_node_sums_no_other_type_of_message():
@@ -190,10 +203,6 @@ def test_a_node_sums_no_other_type_of_message():
     assert "only train, evaluate and query" in grid.send_and_receive(messages)[0].error.reason
 
 
-def mean_of(values):
-    return np.average([values(n) for n in range(4)], axis=0, weights=5 + 9 * np.arange(4))
-
-
 @everywhere
 def test_several_records_are_averaged_and_text_stays_on_the_node(way, caplog):
     def train(_, client):
@@ -201,11 +210,11 @@ def test_several_records_are_averaged_and_text_stays_on_the_node(way, caplog):
         arrays = record(w=target(client))
         return {"arrays": arrays, "controls": controls, "m": weighing(client), "note": note}
 
-    reply = call(way, "train", train=train)
-    assert set(reply) == {"arrays", "controls", "m"}
-    np.testing.assert_allclose(reply["arrays"]["w"].numpy(), mean_of(target), **CLOSE)
-    controls = mean_of(lambda n: 0.01 * target(n + 9))
-    np.testing.assert_allclose(reply["controls"]["w"].numpy(), controls, atol=5e-5)
+    sides = [call(side, "train", train=train) for side in (way, None)]
+    assert set(sides[0][0]) == {"arrays", "controls", "m"}
+    for title, bound in ("arrays", 5e-4), ("controls", 5e-5):
+        means = (average(side, lambda x, title=title: x[title]["w"].numpy()) for side in sides)
+        np.testing.assert_allclose(*means, atol=bound)
     assert "note/site cannot be summed" in caplog.text
 
 
@@ -218,11 +227,13 @@ def test_bfloat16_is_averaged_as_torch_would():
         array = Array("bfloat16", bits.shape, bits.stype, bits.data)
         return {"arrays": ArrayRecord({"w": array}), "m": weighing(client)}
 
-    array = call("committee", "train", train=train)["arrays"]["w"]
-    ours = torch.tensor(array.numpy().view(np.int16)).view(torch.bfloat16).float()
-    expected = mean_of(lambda n: tensor(n).float().numpy())
-    assert array.dtype == "bfloat16"
-    np.testing.assert_allclose(ours, expected, rtol=2**-8, atol=1e-4)
+    def read(reply):
+        array = reply["arrays"]["w"]
+        assert array.dtype == "bfloat16"
+        return torch.tensor(array.numpy().view(np.int16)).view(torch.bfloat16).float().numpy()
+
+    means = (average(call(way, "train", train=train), read) for way in ("committee", None))
+    np.testing.assert_allclose(*means, rtol=2**-8, atol=1e-4)
 
 
 @everywhere
@@ -230,8 +241,72 @@ def test_a_metric_that_a_site_lacks_is_the_mean_of_the_others(way):
     def evaluate(_, client):
         return {"m": weighing(client, **({"auc": 0.9 ** (client / 7)} if client else {}))}
 
-    expected = np.average(0.9 ** (np.arange(1, 4) / 7), weights=[14, 23, 32])
-    assert call(way, "evaluate", evaluate=evaluate)["m"]["auc"] == pytest.approx(expected, abs=1e-6)
+    sides = (call(side, "evaluate", evaluate=evaluate) for side in (way, None))
+    ours, clear = (average(side, lambda x: x["m"].get("auc")) for side in sides)
+    assert ours == pytest.approx(clear, abs=1e-6)
+
+
+@everywhere
+@pytest.mark.parametrize("make", [FedAvg, Decaying])
+def test_an_evaluation_may_hold_only_its_weight(way, make, caplog):
+    assert_alike(*both(way, make, rounds=1, evaluate=lambda _, n: {"m": weighing(n)}))
+    assert "skipped" not in caplog.text
+
+
+@pytest.mark.parametrize("make", [FedAvg, Decaying])
+def test_a_sample_below_min_clients_grows_to_it(make):
+    trained = []
+
+    def train(message, client):
+        trained.append(client)
+        return descend(message, client)
+
+    strategy = SecureAggregation(make(fraction_train=0.1, fraction_evaluate=0.1), "committee")
+    grid = grid_for("committee", train, clients=6)
+    result = strategy.start(grid, record(w=np.zeros(12, np.float32)), 1)
+    mean = np.average([*map(target, trained)], axis=0, weights=5 + 9 * np.array(trained))
+    rate = 0.5 if make is Decaying else 0.3
+    np.testing.assert_allclose(result.arrays["w"].numpy(), rate * mean, **CLOSE)
+    assert len(set(trained)) == 3 and list(result.evaluate_metrics_clientapp) == [1]
+
+
+def test_a_loop_that_chooses_too_few_clients_gets_no_others():
+    grid = SecureGrid(grid_for("committee"))
+    messages = [Message(RecordDict(), n, "train") for n in list(grid.get_node_ids())[:2]]
+    (key,) = grid.push_messages(messages)
+    (reply,) = grid.pull_messages([key])
+    assert "min_clients is 3" in reply.error.reason and reply.metadata.reply_to_message_id == key
+
+
+@pytest.mark.parametrize(("size", "warned"), [(1e-4, True), (0.5, False)])
+def test_a_gradient_under_its_weights_name_is_warned_of(size, warned, caplog):
+    def train(_, client):
+        return {"arrays": record(w=size * target(client))}
+
+    call("committee", "train", {"arrays": record(w=target(9))}, train=train)
+    assert ("as a gradient would be" in caplog.text) == warned
+
+
+@pytest.mark.parametrize("make", [FedAvg, Decaying])
+def test_a_run_whose_evaluations_all_fail_says_so(make, caplog):
+    grid = grid_for("committee", mods=[LocalDpMod(1.0, 0.0, 1.0, 0.1)])
+    SecureAggregation(make(), "committee").start(grid, record(w=np.zeros(12, np.float32)), 1)
+    assert re.search(r"No evaluat.* had a sum", caplog.text)
+
+
+@pytest.mark.parametrize("make", [FedAvg, Decaying])
+def test_start_gives_each_rounds_bytes_and_seconds(make):
+    def train(_, client):
+        return {"arrays": record(w=np.full(20_000, client, np.float32)), "m": weighing(client)}
+
+    strategy = SecureAggregation(make(fraction_evaluate=0.0), "plain")
+    grid, began = grid_for("plain", train, accept="plain"), time.monotonic()
+    strategy.start(grid, record(w=np.zeros(20_000, np.float32)), 2)
+    costs = strategy.costs
+    assert list(costs) == [0, 1, 2]
+    assert costs[1]["sent-bytes"] == pytest.approx(4 * 80_000, rel=0.05)
+    assert costs[1]["received-bytes"] == pytest.approx(4 * 80_000, rel=0.05)
+    assert 0 < sum(x["seconds"] for x in costs.values()) < time.monotonic() - began
 
 
 @everywhere
@@ -245,9 +320,11 @@ def test_a_query_gives_exact_sums(way):
 
     with pytest.raises(ValueError, match=r"configure\(queries=True\)"):
         call(way, "query", query=query)
-    reply = call(way, "query", query=query, queries=True)
-    assert dict(reply["m"]) == {"rows": 4 * 10**9 + 6, "deaths": [6, 12], "years": 0.75}
-    total = sum(counts(n).astype(int) for n in range(4))
+    (reply,), clear = (call(side, "query", query=query, queries=True) for side in (way, None))
+    assert dict(reply["m"]) == {
+        key: np.sum([x["m"][key] for x in clear], axis=0).tolist() for key in clear[0]["m"]
+    }
+    total = sum(x["table"]["counts"].numpy().astype(int) for x in clear)
     np.testing.assert_array_equal(reply["table"]["counts"].numpy(), total)
 
 
@@ -296,6 +373,64 @@ def test_a_median_is_refused_on_the_grid_too_and_under_any_name():
         stock.FedMedian().start(SecureGrid(grid_for("committee")), record(w=np.zeros(12)), 1)
 
 
+middle = np.median
+
+
+def robust(values):
+    return middle(values, axis=0)
+
+
+def test_a_median_is_refused_behind_a_helper_or_in_a_loop():
+    class Hidden(FedAvg):
+        def aggregate_train(self, server_round, replies):
+            return robust([x.content["arrays"]["w"].numpy() for x in replies])
+
+    class Indirect(stock.FedMedian):
+        def start(self, grid):
+            return (lambda: grid.send_and_receive([]))()
+
+    def loop(grid):
+        strategy = stock.FedMedian()
+        strategy.aggregate_train(1, grid.send_and_receive([]))
+
+    with pytest.raises(ValueError, match=r"Hidden cannot run.*median"):
+        SecureAggregation(Hidden(), "committee")
+    for start in Indirect().start, loop:
+        with pytest.raises(ValueError, match="compares single"):
+            start(SecureGrid(grid_for("committee")))
+
+
+def by_sorting(records, key):
+    return MetricRecord({"loss": sorted(x["metrics"]["loss"] for x in records)[len(records) // 2]})
+
+
+class Discarding(FedAvg):
+    def aggregate_train(self, server_round, replies):
+        return super().aggregate_train(server_round, list(replies)[1:])
+
+
+@pytest.mark.parametrize(
+    ("make", "texts"),
+    [
+        (Decaying, []),
+        (
+            lambda: FedAvg(evaluate_metrics_aggr_fn=by_sorting),
+            ["evaluate_metrics_aggr_fn gets one"],
+        ),
+        (Discarding, ["Discarding's aggregate_train gets one", "ends with an empty model"]),
+    ],
+)
+def test_only_flowers_own_code_gets_the_one_reply_without_a_warning(make, texts, caplog):
+    SecureAggregation(make(), "committee").start(grid_for("committee"), record(w=np.zeros(12)), 2)
+    warnings = [x.getMessage() for x in caplog.records if x.levelname == "WARNING"]
+    assert len(warnings) == len(texts) and all(map(str.__contains__, warnings, texts))
+
+
+def test_an_own_loop_is_told_that_it_gets_one_reply(caplog):
+    call("committee", "train", train=lambda _, client: {"arrays": record(w=target(client))})
+    assert "own loop gets one reply" in caplog.text
+
+
 def test_a_strategy_and_a_grid_that_name_different_weights_are_refused():
     strategy, grid = FedAvg(weighted_by_key="rows"), SecureGrid(grid_for("committee"))
     with pytest.raises(ValueError, match="weighs replies by 'rows'"):
@@ -326,9 +461,15 @@ class Legacy(NumPyClient):
     def __init__(self, client):
         self.client = client
 
+    def get_parameters(self, config):
+        return [target(n) for n in range(12)]
+
     def fit(self, parameters, config):
         after = [x + config["lr"] * (target(self.client + n) - x) for n, x in enumerate(parameters)]
-        return after, 5 + 9 * self.client, {"steps": self.client / 7, "site": "Oslo"}
+        return after, 5 + 9 * self.client, self.notes()
+
+    def notes(self):
+        return {"steps": self.client / 7, "site": "Oslo", "fresh": True, "late": self.client == 2}
 
     def evaluate(self, parameters, config):
         loss = float(np.square(parameters[0] - target(self.client)).sum())
@@ -363,11 +504,46 @@ def run_legacy(way, kind=legacy.FedAvg, server=None, **settings):
     return np.array(models), errors
 
 
+class Halving(Server):
+    def fit_round(self, server_round, timeout):
+        parameters, *rest = super().fit_round(server_round, timeout)
+        return ndarrays_to_parameters([x / 2 for x in parameters_to_ndarrays(parameters)]), *rest
+
+
+class OneAtATime(Server):
+    def fit_round(self, server_round, timeout):
+        asked = self.strategy.configure_fit(server_round, self.parameters, self.client_manager())
+        fit_clients(asked, 1, timeout, server_round)
+
+
+class Punctual(legacy.FedAvg):
+    def aggregate_fit(self, server_round, results, failures):
+        assert all(result.metrics["fresh"] is True for _, result in results)
+        kept = [pair for pair in results if not pair[1].metrics["late"]]
+        return super().aggregate_fit(server_round, kept, failures)
+
+
+def test_a_strategy_that_picks_clients_by_a_flag_is_warned_of(caplog):
+    run_legacy("committee", Punctual)
+    assert "differ in the flag 'fitres.metrics/late'" in caplog.text
+    assert "ends with its initial model" in caplog.text
+
+
+def test_a_legacy_client_needs_no_parameters(monkeypatch):
+    monkeypatch.delattr(Legacy, "get_parameters")
+    monkeypatch.setattr(Legacy, "fit", lambda self, *_: ([], 1 + self.client, {"n": self.client}))
+    means, settings = [], {"initial_parameters": None, "fraction_evaluate": 0.0}
+    run_legacy("committee", fit_metrics_aggregation_fn=lambda x: means.extend(x) or {}, **settings)
+    assert [(weight, dict(metrics)) for weight, metrics in means] == [(1, {"n": 2})] * 3
+
+
 @pytest.mark.parametrize(
     ("way", "kind", "settings"),
     [
         *((way, legacy.FedAvg, {}) for way in WAYS),
+        *((way, legacy.FedAvg, {"initial_parameters": None}) for way in WAYS),
         ("committee", legacy.FedAvg, {"server": Server}),
+        ("committee", legacy.FedAvg, {"server": Halving}),
         ("committee", legacy.FedAvgM, {"server_momentum": 0.5}),
         ("committee", legacy.FedProx, {"proximal_mu": 0.1}),
         ("committee", legacy.FedAdam, {"tau": 0.1}),
@@ -383,9 +559,8 @@ def test_a_legacy_app_gives_the_same_models_and_metrics(way, kind, settings):
 @pytest.mark.parametrize(
     ("settings", "text"),
     [
-        ({"initial_parameters": None}, "Give initial_parameters"),
         ({"kind": legacy.FedMedian}, "FedMedian cannot run"),
-        ({"server": type("Own", (Server,), {})}, "Own has its own loop"),
+        ({"server": OneAtATime}, "one client at a time"),
     ],
 )
 def test_a_legacy_app_that_needs_single_clients_is_refused(settings, text):
