@@ -2,6 +2,9 @@
 
 LLVM maps it onto what the processor has: one AVX-512 register, two of AVX2 or four of NEON. Its
 own vectoriser does not find these loops, because they run across independent numbers.
+
+A sum of products is one such vector. With AVX-512 IFMA it may be a split sum instead: two vectors,
+for the lower and the upper 52 bits of the products. numba's cache does not watch this file.
 """
 
 from collections.abc import Callable
@@ -11,22 +14,25 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
 
+from ..common import llvm
+
 LANES = 8
 _VECTOR = ir.VectorType(ir.IntType(64), LANES)
 
 
 class _Lanes(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="blindsum.Lanes")
+    def __init__(self, count: int) -> None:
+        super().__init__(name=f"blindsum.Lanes{count}")
+        self.count = count
 
 
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, llvm.vector_type(64, numba_type.count))
 
 
-_lanes = _Lanes()
+_lanes, _split = _Lanes(LANES), _Lanes(2 * LANES)
 # `intrinsic` drops the first parameter, which a type checker cannot follow.
 _intrinsic = cast(Callable[[Callable[..., Any]], Any], intrinsic)
 
@@ -72,18 +78,69 @@ def _lanewise(instruction: Callable[[Any, Any, Any], Any]) -> Any:
         def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
             return instruction(builder, *arguments)
 
-        return _lanes(_lanes, _lanes), emit
+        return left(left, right), emit
 
     return _intrinsic(typer)
 
 
-def _multiply_low_halves(builder: Any, left: Any, right: Any) -> Any:
-    # The masks cost nothing: they select the 32 x 32 -> 64-bit instruction.
-    low = ir.Constant(_VECTOR, [0xFFFFFFFF] * LANES)
-    return builder.mul(builder.and_(left, low), builder.and_(right, low))
+def _half(builder: Any, total: Any, index: int) -> Any:
+    places = list(range(index * LANES, (index + 1) * LANES))
+    return builder.shuffle_vector(total, total, llvm.vector_type(32, LANES)(places))
 
 
-add = _lanewise(ir.IRBuilder.add)
-bit_and = _lanewise(ir.IRBuilder.and_)
-shift_right = _lanewise(ir.IRBuilder.lshr)
-mul = _lanewise(_multiply_low_halves)
+def _join(builder: Any, lower: Any, upper: Any) -> Any:
+    places = list(range(2 * LANES))
+    return builder.shuffle_vector(lower, upper, llvm.vector_type(32, 2 * LANES)(places))
+
+
+def _add(builder: Any, total: Any, term: Any) -> Any:
+    if term.type != total.type:
+        term = _join(builder, term, _VECTOR(None))
+    return builder.add(total, term)
+
+
+def _carry(builder: Any, total: Any, bits: Any) -> Any:
+    if total.type == _VECTOR:
+        return builder.lshr(total, bits)
+    rest = builder.add(builder.lshr(_half(builder, total, 0), bits), _half(builder, total, 1))
+    return _join(builder, rest, _VECTOR(None))
+
+
+add = _lanewise(_add)
+carry = _lanewise(_carry)  # A sum without its lowest limb, of so many bits.
+
+
+@_intrinsic
+def split_zero(_: Any) -> Any:
+    """An empty split sum."""
+    return _split(), lambda *_: llvm.vector_type(64, 2 * LANES)(None)
+
+
+@_intrinsic
+def lowest(_: Any, total: Any, mask: Any) -> Any:
+    """The lowest limb of a sum."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.and_(_half(builder, arguments[0], 0), arguments[1])
+
+    return _lanes(total, _lanes), emit
+
+
+@_intrinsic
+def add_product(_: Any, total: Any, left: Any, right: Any) -> Any:
+    """A sum plus the product of two limbs."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        before, *factors = arguments
+        if total == _lanes:
+            # The masks cost nothing: they select the 32 x 32 -> 64-bit instruction.
+            low = _VECTOR([0xFFFFFFFF] * LANES)
+            return builder.add(before, builder.mul(*(builder.and_(x, low) for x in factors)))
+        names = (f"llvm.x86.avx512.vpmadd52{half}.uq.512" for half in "lh")
+        halves = (
+            llvm.call(builder, name, _half(builder, before, index), *factors)
+            for index, name in enumerate(names)
+        )
+        return _join(builder, *halves)
+
+    return total(total, _lanes, _lanes), emit

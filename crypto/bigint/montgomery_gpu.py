@@ -12,19 +12,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..common import find_devices, gpus_allowed
+from ..common import compiles_for, find_devices, gpus_allowed
 
 SOURCE = Path(__file__).with_name("montgomery.cu")
 Rows = NDArray[np.uint32]
 Words = NDArray[np.uint64]
 Indices = NDArray[np.int64]
 
+IFMA_BITS = 26  # Half of what AVX-512 IFMA multiplies. It suits roots of up to 35,000 bits.
 _THREADS = 64
 _TABLE_BYTES = 1 << 30  # For the tables of one launch of `powers`.
 
 
+def has_ifma() -> bool:
+    return compiles_for("avx512f", "avx512ifma")
+
+
 def limb_layout(root_bits: int) -> tuple[int, int]:
-    """The bits in a limb, and the limbs in a digit, on every device."""
+    """The bits in a limb, and the limbs in a digit, on every device of this machine."""
+    if has_ifma():
+        return IFMA_BITS, 2 * -(-(root_bits + 4) // (2 * IFMA_BITS))
     # A column adds 3*limbs products of two limbs, and a carry, in 64 bits.
     return next(
         (bits, limbs)

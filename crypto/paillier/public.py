@@ -347,6 +347,15 @@ class EncryptedArray:
         parts = spread(lambda part: ring.load(numbers[part]), len(numbers), 1024, public.workers)
         return cls(public, np.concatenate(parts), scale, bound, True)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The limbs' width depends on the CPU, so a copy holds the numbers.
+        numbers = self.public, self._ciphertexts(), self.scale, self._bound
+        return self._restored, (numbers, self.shape, self._fresh)
+
+    @classmethod
+    def _restored(cls, numbers: tuple[Any, ...], shape: tuple[int, ...], fresh: bool) -> Self:
+        return replace(cls._loaded(*numbers).reshape(shape), _fresh=fresh)
+
     def _broadcast_size(self, other: Any) -> int:
         shape = other.shape if isinstance(other, EncryptedArray) else np.shape(other)
         return math.prod(np.broadcast_shapes(self.shape, shape))

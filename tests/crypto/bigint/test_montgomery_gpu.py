@@ -27,9 +27,9 @@ def gpu(cupy):
     return MontgomeryGpu(cupy)
 
 
-@pytest.mark.parametrize(("architecture", "limbs"), [("sm_75", 37), ("sm_90", 74)])
-def test_nvrtc_compiles_the_kernels_for_2048_bit_keys(architecture, limbs):
-    log = compile_log(SOURCE, architecture, f"-DLIMBS={limbs}", "-DBITS=28", "-DDIGITS=2")
+@pytest.mark.parametrize(("architecture", "limbs", "bits"), [("sm_75", 37, 28), ("sm_90", 80, 26)])
+def test_nvrtc_compiles_the_kernels_for_2048_bit_keys(architecture, limbs, bits):
+    log = compile_log(SOURCE, architecture, f"-DLIMBS={limbs}", f"-DBITS={bits}", "-DDIGITS=2")
     assert all(b"entry function '%b'" % name in log for name in (b"products", b"powers"))
 
 
@@ -41,6 +41,16 @@ def test_kernels_equal_pythons_integers_at_full_size_with_every_limb_full(gpu, b
 @given(st.integers(2**254, 2**255 - 1), st.sampled_from([1, 2]), st.integers(0, 2**32))
 def test_kernels_equal_pythons_integers_for_any_modulus(gpu, half, digits, seed):
     assert agrees_with_python(gpu, Reference(2 * half + 1, digits), 9, 5, random.Random(seed))
+
+
+@pytest.mark.parametrize("digits", [1, 2])
+def test_the_cores_give_the_very_limbs_that_a_gpu_does(gpu, digits):
+    """The GPU's kernel never joins limbs, so this holds IFMA to the portable arithmetic."""
+    draw = random.Random(digits)
+    ring = Reference(draw.getrandbits(1023) | 1 << 1023 | 1, digits)
+    bases = ring.rows([draw.randrange(ring.modulus) for _ in range(9)])
+    arguments = ring.constants, ring.one, bases, np.arange(63, dtype=np.uint32).reshape(9, 7) % 8, 3
+    assert np.array_equal(engine.kernels().powers(*arguments), gpu.powers(*arguments))
 
 
 def test_powers_are_the_same_in_several_launches(gpu, monkeypatch):

@@ -6,17 +6,34 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from blindsum.crypto.bigint.engine import spread
+from blindsum.crypto.bigint import montgomery_gpu
+from blindsum.crypto.bigint.engine import kernels, spread
+from blindsum.crypto.bigint.montgomery_gpu import Reference, agrees_with_python
 from blindsum.crypto.bigint.residues import FixedBase, ResidueRing, SquareRing
 from blindsum.crypto.common.errors import ConfigError
 
 odd_roots = st.integers(2, 2**300).map(lambda x: 2 * x + 1)
 
 
-# The lengths on either side of a change in the limbs' width, where a column is fullest.
-@pytest.mark.parametrize("bits", [146, 147, 605, 606, 1024, 2048, 2376, 2377, 4096, 8192])
+@pytest.fixture(params=[True, False], ids=["IFMA's limbs", "other limbs"])
+def layout(request, monkeypatch):
+    """Without IFMA, the portable kernels take its limbs too."""
+    kernels()
+    monkeypatch.setattr(montgomery_gpu, "has_ifma", lambda: request.param)
+
+
+@pytest.mark.parametrize("bits", [48, 49, 100, 1024, 2048, 2076])
+@pytest.mark.parametrize("digits", [1, 2])
+def test_both_operators_equal_pythons_integers(layout, bits, digits):
+    draw = random.Random(bits)
+    for root in (2**bits - 1, draw.getrandbits(bits) | 1 << bits - 1 | 1):
+        assert agrees_with_python(kernels(), Reference(root, digits), 11, 3, draw)
+
+
+# The lengths on either side of a change in the limbs' width or number, where a column is fullest.
+@pytest.mark.parametrize("bits", [146, 147, 605, 606, 1036, 1037, 2048, 2376, 2377, 4096, 8192])
 @pytest.mark.parametrize(("kind", "digits"), [(ResidueRing, 1), (SquareRing, 2)])
-def test_products_and_squares_are_right_with_every_limb_full(bits, kind, digits):
+def test_products_and_squares_are_right_with_every_limb_full(layout, bits, kind, digits):
     root = 2**bits - 1
     ring, modulus, draw = kind(root), root**digits, random.Random(bits)
     radix = 2 ** (ring._bits * ring._limbs)

@@ -1,5 +1,6 @@
 import math
 import operator
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from blindsum.crypto.bigint import SquareRing, montgomery_gpu
 from blindsum.crypto.common.errors import ConfigError, InputError, MessageError
-from blindsum.crypto.paillier import EncryptedArray, PrivateKey, PublicKey, generate_keypair
+from blindsum.crypto.paillier import EncryptedArray, PrivateKey, PublicKey, core, generate_keypair
 
 
 @pytest.fixture(scope="module")
@@ -274,3 +276,14 @@ def test_the_manuals_example_runs_and_its_room_for_products_is_right():
     assert names["private"].decrypt(hidden) == 1.5
     with pytest.raises(InputError, match="overflow"):
         hidden * -1.0
+
+
+def test_a_pickled_array_opens_on_a_cpu_with_other_limbs(public, private, monkeypatch):
+    x = np.arange(6).reshape(2, 3) / 4
+    saved = pickle.dumps(public.encrypt(x) * 2)
+    other = not montgomery_gpu.has_ifma()
+    monkeypatch.setattr(montgomery_gpu, "has_ifma", lambda: other)
+    monkeypatch.setattr(core, "square_ring", SquareRing)
+    array = pickle.loads(saved)
+    assert np.array_equal(private.decrypt(array), 2 * x)
+    assert not array._fresh
