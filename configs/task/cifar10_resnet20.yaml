@@ -6,6 +6,7 @@ task:
   download: true
   subset: null
   test_subset: null
+  validation: false
   optimizer: adam
   lr: 1.0e-4
   momentum: 0.0
@@ -13,4 +14,7 @@ task:
   batch_size: 128
   epochs: 1
   steps: null
+  cycle: null
+  max_grad_norm: null
+  precision: float32
   threads: 1

@@ -5,9 +5,12 @@ defaults:
 
 task:
   name: femnist
+  dropout_layers: true
+  he_init: false
   download: true
   subset: null
   test_subset: null
+  validation: false
   optimizer: adam
   lr: 5.0e-4
   momentum: 0.0
@@ -15,4 +18,7 @@ task:
   batch_size: 128
   epochs: 1
   steps: null
+  cycle: null
+  max_grad_norm: null
+  precision: float32
   threads: 1

@@ -11,6 +11,7 @@ task:
   download: true
   subset: null
   test_subset: null
+  validation: false
   optimizer: adam
   lr: 1.0e-3
   momentum: 0.0
@@ -18,4 +19,7 @@ task:
   batch_size: 512
   epochs: 1
   steps: null
+  cycle: null
+  max_grad_norm: null
+  precision: float32
   threads: 1

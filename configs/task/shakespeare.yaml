@@ -10,6 +10,7 @@ task:
   download: true
   subset: null
   test_subset: null
+  validation: false
   optimizer: adam
   lr: 1.0e-2
   momentum: 0.0
@@ -17,4 +18,7 @@ task:
   batch_size: 128
   epochs: 1
   steps: null
+  cycle: null
+  max_grad_norm: null
+  precision: float32
   threads: 1

@@ -7,6 +7,7 @@ task:
   download: true
   subset: null
   test_subset: null
+  validation: false
   optimizer: adam
   lr: 1.0e-3
   momentum: 0.0
@@ -14,4 +15,7 @@ task:
   batch_size: 64
   epochs: 1
   steps: null
+  cycle: null
+  max_grad_norm: null
+  precision: float32
   threads: 1

@@ -1,6 +1,7 @@
 """LEAF's handwritten characters by writer, with the CNN of FLASHE's paper."""
 
 import io
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 
 from ..datasets import Corpus, Download, assemble, cached, data_folder, obtain, read_npz, reading
-from ..interface import Arrays, Federation, Task
+from ..interface import Arrays, Federation, Task, check_flag
 from ..training import Rows, femnist_cnn
 
 TABLE = Download(
@@ -78,5 +79,10 @@ def load(download: bool) -> Corpus:
     return Corpus.holding_out(rows, arrays["owners"], remark)
 
 
-def build(federation: Federation, download: bool, **settings: Any) -> Task:
-    return assemble(lambda: load(download), femnist_cnn, federation, **settings)
+def build(
+    federation: Federation, dropout_layers: bool, he_init: bool, download: bool, **settings: Any
+) -> Task:
+    check_flag("dropout_layers", dropout_layers)
+    check_flag("he_init", he_init)
+    model = partial(femnist_cnn, dropout_layers, he_init)
+    return assemble(lambda: load(download), model, federation, **settings)

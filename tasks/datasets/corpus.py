@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..interface import DataError, Federation, Indices, check_number, partition
+from ..interface import DataError, Federation, Indices, check_flag, check_number, partition
 from ..training import Recipe, Rows, Supervised
 
 
@@ -38,13 +38,18 @@ def assemble(
     *,
     subset: int | None = None,
     test_subset: int | None = None,
+    validation: bool = False,
     **settings: Any,
 ) -> Supervised:
     """The settings are checked before `load` runs, since it may take minutes."""
     for name, rows in (("subset", subset), ("test_subset", test_subset)):
         if rows is not None:
             check_number(name, rows, 1, whole=True)
+    check_flag("validation", validation)
     recipe, corpus = Recipe(**settings), load()
+    if validation:
+        remark = f"{corpus.remark or ''} Scores are on every tenth training row, which is held out."
+        corpus = Corpus.holding_out(corpus.train, corpus.owners, remark.strip())
     train, test, owners, cuts = corpus.train, corpus.test, corpus.owners, []
     if subset and subset < (count := len(train.targets)):
         chosen = _sample(count, subset)

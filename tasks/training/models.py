@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from .gru import gru_on_symbols
+
 
 def mlp(inputs: int, hidden: int, classes: int, bias: bool = True) -> nn.Module:
     return nn.Sequential(
@@ -71,37 +73,47 @@ def resnet20(augment: bool) -> nn.Module:
     )
 
 
-def _stage(inputs: int, middle: int, outputs: int, padding: int) -> nn.Module:
+def _stage(inputs: int, middle: int, outputs: int, padding: int, dropout: bool) -> nn.Module:
     return nn.Sequential(
         nn.Conv2d(inputs, middle, 3, padding=padding),
         nn.ReLU(),
         nn.Conv2d(middle, outputs, 3),
         nn.MaxPool2d(2),  # It commutes with ReLU, which then has a quarter of the work.
         nn.ReLU(),
-        nn.Dropout(0.25),
+        nn.Dropout(0.25 * dropout),
     )
 
 
-def _head(inputs: int, hidden: int, classes: int) -> nn.Module:
+def _head(inputs: int, hidden: int, classes: int, dropout: bool) -> nn.Module:
     return nn.Sequential(
         nn.Flatten(),
         nn.Linear(inputs, hidden),
         nn.ReLU(),
-        nn.Dropout(0.5),
+        nn.Dropout(0.5 * dropout),
         nn.Linear(hidden, classes),
     )
 
 
-def alexnet(augment: bool) -> nn.Module:
+def _initialised(model: nn.Module, he: bool) -> nn.Module:
+    """torch's own weights shrink the signal in each layer, and those of He et al. keep it."""
+    *hidden, _ = (part for part in model.modules() if isinstance(part, nn.Conv2d | nn.Linear))
+    for layer in hidden if he else ():
+        nn.init.kaiming_normal_(layer.weight)
+        nn.init.zeros_(layer.get_parameter("bias"))
+    return model
+
+
+def alexnet(augment: bool, dropout: bool = True, he: bool = False) -> nn.Module:
     """The four-convolution network that BatchCrypt's paper calls AlexNet."""
-    return nn.Sequential(
-        _cifar_input(augment), _stage(3, 32, 32, 1), _stage(32, 64, 64, 1), _head(2304, 512, 10)
-    )
+    stages = _stage(3, 32, 32, 1, dropout), _stage(32, 64, 64, 1, dropout)
+    model = nn.Sequential(_cifar_input(augment), *stages, _head(2304, 512, 10, dropout))
+    return _initialised(model, he)
 
 
-def femnist_cnn() -> nn.Module:
+def femnist_cnn(dropout: bool = True, he: bool = False) -> nn.Module:
     # The files have 255 for paper. The network sees 0 there, and 1 for ink.
-    return nn.Sequential(Pixels(255, -255), _stage(1, 32, 64, 0), _head(9216, 128, 62))
+    layers = Pixels(255, -255), _stage(1, 32, 64, 0, dropout), _head(9216, 128, 62, dropout)
+    return _initialised(nn.Sequential(*layers), he)
 
 
 class NextCharacter(nn.Module):
@@ -112,6 +124,8 @@ class NextCharacter(nn.Module):
         self.output = nn.Linear(hidden, symbols)
 
     def forward(self, symbols: Tensor) -> Tensor:
+        if isinstance(self.cell, nn.GRU) and symbols.is_cpu:
+            return self.output(gru_on_symbols(self.cell, self.embedding.weight, symbols.long()))
         return self.output(self.cell(self.embedding(symbols.long()))[0])
 
 

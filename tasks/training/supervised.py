@@ -17,6 +17,7 @@ from .algorithms import ALGORITHMS
 from .local_round import LocalRound
 
 _SCORING_BATCH = 250
+_RISE = 0.1  # The share of a cycle over which the rate rises.
 PADDING = -100  # A target that is neither learnt nor scored. torch's losses skip this value.
 
 
@@ -38,9 +39,28 @@ class Recipe:
     steps: int | None = None
     threads: int | None = 1
     decay: float = 0.0  # RMSprop's rate at a client's step t is lr / (1 + decay * t).
+    cycle: int | None = None  # Rounds over which the rate rises to `lr` and falls to 0 again.
+    max_grad_norm: float | None = None
+    precision: str = "float32"  # Of products and convolutions. The weights stay float32.
 
     def __post_init__(self) -> None:
         check_number("decay", self.decay, 0)
+        if self.cycle is not None:
+            check_number("cycle", self.cycle, 1, whole=True)
+        if self.max_grad_norm is not None:
+            check_number("max_grad_norm", self.max_grad_norm, 0)
+            if not self.max_grad_norm:
+                raise DataError("task.max_grad_norm=0 would stop all learning. For none, use null.")
+        if self.precision not in ("float32", "bfloat16"):
+            raise DataError(f"task.precision must be float32 or bfloat16, not {self.precision!r}.")
+
+    def rate(self, step: int, per_round: int) -> float:
+        """At a client's step, counted from 0 over all rounds."""
+        rate = self.lr / (1 + self.decay * step) if self.optimizer == "rmsprop" else self.lr
+        if self.cycle is None:
+            return rate
+        share = (step + 0.5) / (self.cycle * per_round) % 1
+        return rate * min(share / _RISE, (1 - share) / (1 - _RISE))
 
 
 def pick_device(name: str) -> torch.device:
@@ -141,12 +161,20 @@ class Supervised(Task):
     def _optimizer(self) -> torch.optim.Optimizer:
         recipe, parameters = self._recipe, self._trainable.values()
         lr, decay = recipe.lr, recipe.weight_decay
+        # Fused steps are faster and round otherwise, so float32 runs would not resume bit for bit.
+        fused = recipe.precision != "float32" or None
         if recipe.optimizer in ("adam", "adamw"):
             kind = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
-            return kind(parameters, lr, weight_decay=decay)
+            return kind(parameters, lr, weight_decay=decay, fused=fused)
         if recipe.optimizer == "rmsprop":  # With Keras's constants, as in BatchCrypt's paper.
             return torch.optim.RMSprop(parameters, lr, 0.9, 1e-7, decay, recipe.momentum)
-        return torch.optim.SGD(parameters, lr, recipe.momentum, weight_decay=decay)
+        return torch.optim.SGD(parameters, lr, recipe.momentum, weight_decay=decay, fused=fused)
+
+    def _outputs(self, inputs: Tensor) -> Tensor:
+        if self._recipe.precision == "float32":
+            return self._model(inputs)
+        with torch.autocast(self._device.type, torch.bfloat16):
+            return self._model(inputs).float()
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return nn.functional.cross_entropy(outputs.flatten(0, -2), targets.flatten())
@@ -158,12 +186,14 @@ class Supervised(Task):
         return dict(self._initial)
 
     def _batch_loss(self, batch: Tensor) -> Tensor:
-        return self.loss(self._model(self._train.inputs[batch]), self._train.targets[batch])
+        return self.loss(self._outputs(self._train.inputs[batch]), self._train.targets[batch])
 
     def _step(self, batch: Tensor, optimizer: torch.optim.Optimizer, local: LocalRound) -> Tensor:
         optimizer.zero_grad()
         loss = self._batch_loss(batch)
         loss.backward()
+        if self._recipe.max_grad_norm:
+            nn.utils.clip_grad_norm_(self._trainable.values(), self._recipe.max_grad_norm)
         optimizer.step()
         return loss
 
@@ -175,9 +205,8 @@ class Supervised(Task):
         algorithm.begin(arrays, local)
         optimizer.register_step_pre_hook(lambda *_: algorithm.correct(local))
         for local.step, batch in enumerate(batches):
-            if recipe.decay and recipe.optimizer == "rmsprop":
-                rate = recipe.lr / (1 + recipe.decay * (done + local.step))
-                optimizer.param_groups[0]["lr"] = rate
+            if recipe.decay or recipe.cycle:  # Otherwise a user's own step may set the rate.
+                optimizer.param_groups[0]["lr"] = recipe.rate(done + local.step, local.steps)
             loss = self._step(batch, optimizer, local)
             total, seen = total + loss.detach() * len(batch), seen + len(batch)
         arrays = self._read() | algorithm.finish(local)
@@ -199,7 +228,7 @@ class Supervised(Task):
         with self._seeded(), torch.no_grad():
             self._write(arrays)
             self._model.eval()
-            return torch.cat([self._model(x) for x in self._test.inputs.split(_SCORING_BATCH)])
+            return torch.cat([self._outputs(x) for x in self._test.inputs.split(_SCORING_BATCH)])
 
     def measure(self, outputs: Tensor, targets: Tensor) -> dict[str, float]:
         right = int((self.predict(outputs) == targets).sum())
