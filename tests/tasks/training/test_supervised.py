@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from blindsum.tasks.interface.task import DataError, Federation
-from blindsum.tasks.training.models import Augment, Sentiment
+from blindsum.tasks.training.models import Augment, NextCharacter, Sentiment
 from blindsum.tasks.training.supervised import Recipe, Rows, Supervised, pick_device
 
 INPUTS = np.random.default_rng(0).normal(size=(300, 4)).astype(np.float32)
@@ -127,3 +127,49 @@ def test_augmentation_shifts_and_mirrors_in_training_only():
         torch.manual_seed(0)
         assert {view.tobytes() for view in Augment()(batch).numpy()} == allowed
     assert torch.equal(Augment().eval()(batch), batch)
+
+
+def test_a_cycles_rate_rises_for_a_tenth_falls_to_nothing_and_starts_again():
+    task = make(lr=2.0, steps=1, cycle=20)
+    before = task.initial()["weight"]
+    steps = [before - task.train({"weight": before}, 0, n).arrays["weight"] for n in range(1, 41)]
+    rates = np.interp(np.arange(40) % 20 + 0.5, [0, 2, 20], [0, 2, 0])
+    np.testing.assert_allclose(steps, rates[:, None, None] * gradient(before), atol=1e-6)
+
+
+def test_a_long_gradient_is_cut_to_the_norm():
+    task = make(lr=1.0, steps=1, max_grad_norm=0.01)
+    before = task.initial()["weight"]
+    step, whole = before - task.train({"weight": before}, 0, 1).arrays["weight"], gradient(before)
+    np.testing.assert_allclose(step, 0.01 * whole / np.linalg.norm(whole), atol=1e-6)
+
+
+def test_bfloat16_rounds_the_products_and_keeps_the_weights_in_float32():
+    task = make(lr=1.0, steps=1, precision="bfloat16")
+    before = task.initial()["weight"]
+    after = task.train({"weight": before}, 0, 1).arrays["weight"]
+    assert after.dtype == np.float32
+    assert 1e-5 < np.abs(before - after - gradient(before)).max() < 1e-2
+
+
+@pytest.mark.parametrize(
+    "setting", [{"cycle": 0}, {"cycle": 1.5}, {"max_grad_norm": 0}, {"precision": "half"}]
+)
+def test_a_bad_setting_of_a_recipe_is_named(setting):
+    with pytest.raises(DataError, match=f"task.{next(iter(setting))}"):
+        Recipe(**setting)
+
+
+@pytest.mark.parametrize(("rows", "steps"), [(1, 1), (3, 7)])
+@pytest.mark.parametrize(("rounded", "error"), [(False, 1e-5), (True, 0.1)])
+def test_the_gru_has_the_outputs_and_gradients_of_torchs_own(rows, steps, rounded, error):
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        model, symbols = NextCharacter(nn.GRU, 9, 5, 6), torch.randint(9, (rows, steps))
+    with torch.autocast("cpu", torch.bfloat16, rounded):
+        ours = model(symbols).float()
+    theirs = model.output(model.cell(model.embedding(symbols))[0])
+    found, expected = (
+        [y, *torch.autograd.grad(y.sin().sum(), [*model.parameters()])] for y in (ours, theirs)
+    )
+    torch.testing.assert_close(found, expected, atol=error, rtol=0)
