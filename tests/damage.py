@@ -1,51 +1,21 @@
 """For tests that run every scheme many times: cheap settings, and damage on the wire."""
 
-import functools
-from contextlib import contextmanager
-from unittest.mock import patch
-
 from flwr.app import Array
 
-from blindsum.crypto.transciphering import server
-from blindsum.strategies.protocol import registry
 from support import Federation
 
+SMALL_FLHHE = {"workers": 1, "small_ring": 1024}
 _SETTINGS = {
     "batchcrypt": {"key_bits": 256},
     "paillier": {"key_bits": 256},
     "falkor": {"servers": 2},
-    "flhhe": {"workers": 1},
+    "flhhe": SMALL_FLHHE,
 }
-_keys, _keystreams = {}, {}
 
 
 def cheap_federation(name, clients=4, **policy):
     spec = {"name": name} | _SETTINGS.get(name, {})
     return Federation(clients, spec, accept=name, insecure=True, **policy)
-
-
-@contextmanager
-def memoised_flhhe(copy=0):
-    """Each `copy` of FLHHE's keys is dealt once, and each keystream is transciphered once."""
-    scheme, evaluate = registry.find("flhhe"), server._Evaluator.__call__
-    deal = scheme.deal
-
-    def dealt(self, terms):
-        if (copy, terms.clients) not in _keys:
-            _keys[copy, terms.clients] = deal(self, terms)
-        return _keys[copy, terms.clients]
-
-    @functools.wraps(evaluate)
-    def evaluated(self, task):
-        if task not in _keystreams:
-            _keystreams[task] = evaluate(self, task)
-        return _keystreams[task]
-
-    with (
-        patch.object(scheme, "deal", dealt),
-        patch.object(server._Evaluator, "__call__", evaluated),
-    ):
-        yield
 
 
 def flipped(data, bit):

@@ -7,6 +7,8 @@ from . import bfv, ckks
 from .bfv import Bfv
 from .ckks import Ckks
 from .seal_api import (
+    ID_BYTES,
+    RINGS,
     TAIL,
     VERSIONS,
     Frame,
@@ -18,6 +20,8 @@ from .seal_api import (
 )
 
 __all__ = [
+    "ID_BYTES",
+    "RINGS",
     "TAIL",
     "VERSIONS",
     "Bfv",

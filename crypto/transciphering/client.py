@@ -1,10 +1,7 @@
-"""FLHHE's dealer and clients. A client uploads under Rubato and downloads the sum under BFV.
-
-The server's side is in `_transcipher_server`. The sum stays in BFV, where it is exact, so the
-paper's SlotToCoeff and HalfBoot steps and their keys are not needed.
-"""
+"""FLHHE's dealer and clients. A client uploads under Rubato, and downloads a BFV or CKKS sum."""
 
 import math
+import secrets
 import struct
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,12 +10,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..common import InputError, MessageError, check_whole
-from ..rlwe import TAIL, Frame, SecretKey, fingerprint, save, seal
-from . import rubato
-from .circuit import GALOIS, VALUES_PER_CIPHERTEXT, decode, encode, lattice
+from ..common import ConfigError, InputError, MessageError, check_whole
+from ..rlwe import ID_BYTES, RINGS, TAIL, Frame, Lattice, SecretKey, fingerprint, save, seal
+from . import circuit, fourier, half_boot, rubato
+from .evaluator import evaluation_keys
+from .key_switch import dense_secret, secret_key
+from .slot_to_coeff import SPARE_PRIMES
 
 MAX_CLIENTS = 10_000
+SECURE_RINGS = {"bfv": 16384, "ckks": 32768}
 CLIENT = struct.Struct("<I")
 EVALUATION_KEYS, ENCRYPTED_KEY, CLIENT_KEY = b"HEVK", b"HENC", b"HKEY"
 UPLOAD, SUM = b"HUPL", b"HSUM"
@@ -29,30 +29,71 @@ class Flhhe:
     """Public parameters for clients numbered from 0.
 
     The caller's part: at each position, the magnitudes of the clients' values add up to at most
-    `limit`. A decrypted sum is then exactly the sum of the values and of Rubato's noise.
+    `limit`. A decrypted sum is then the sum of the values and of Rubato's noise: exactly under
+    BFV, and within `half_boot_error` under CKKS.
+
+    Attributes:
+        output: The cipher that the server turns uploads into, "bfv" or "ckks".
+        small_ring: For tests, a ring below the one that gives 128-bit security.
     """
 
     clients: int
+    output: str = "bfv"
+    small_ring: int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "clients", check_whole("clients", self.clients, 1, MAX_CLIENTS))
+        if self.output not in tuple(SECURE_RINGS):
+            raise ConfigError(f"scheme.output must be bfv or ckks, not {self.output!r}.")
+        small = [ring for ring in RINGS if ring < SECURE_RINGS[self.output]]
+        if self.insecure and check_whole("scheme.small_ring", self.small_ring, 1) not in small:
+            raise ConfigError(
+                f"scheme.small_ring must be null or one of {small}, not {self.small_ring}."
+            )
+
+    @property
+    def insecure(self) -> bool:
+        return self.small_ring is not None
+
+    @property
+    def ring(self) -> int:
+        return self.small_ring or SECURE_RINGS[self.output]
+
+    @property
+    def ckks(self) -> half_boot.CkksRing | None:
+        return half_boot.CkksRing(self.ring, self.insecure) if self.output == "ckks" else None
+
+    @property
+    def bfv(self) -> Lattice:
+        """Where the keystream is evaluated."""
+        primes = circuit.PRIMES + (SPARE_PRIMES if self.ckks else 0) + 1
+        return Lattice(self.ring, (60,) * primes, rubato.MODULUS, self.insecure)
+
+    @property
+    def shared(self) -> Lattice:
+        """That of a sum, and of the key that the clients share."""
+        return self.ckks.result if self.ckks else self.bfv
+
+    @property
+    def half_boot_error(self) -> int:
+        return half_boot.ERROR * self.clients if self.ckks else 0
 
     @property
     def noise_bound(self) -> int:
-        """The most that Rubato's noise moves a full sum, but for a chance of 2**-71."""
+        """The most that a full sum is moved. Rubato's noise passes its part once in 2**71."""
         spread = math.ceil(TAIL * rubato.SIGMA * math.sqrt(self.clients))
-        return min(spread, rubato.MAX_NOISE * self.clients)
+        return min(spread, rubato.MAX_NOISE * self.clients) + self.half_boot_error
 
     @property
     def limit(self) -> int:
-        return rubato.MODULUS // 2 - self.noise_bound
+        return rubato.MODULUS // (half_boot.RATIO if self.ckks else 2) - self.noise_bound
 
     @property
     def values_per_ciphertext(self) -> int:
-        return VALUES_PER_CIPHERTEXT
+        return self.ring // rubato.STATE_WORDS * rubato.BLOCK_WORDS
 
     def ciphertexts(self, size: int) -> int:
-        return -(-size // VALUES_PER_CIPHERTEXT)
+        return -(-size // self.values_per_ciphertext)
 
     def summands(self, payload: bytes) -> int:
         """How many uploads a sum holds, on the server's word."""
@@ -77,27 +118,36 @@ class Dealer:
 
     def __init__(self, params: Flhhe) -> None:
         self.params = params
-        self._key = SecretKey.generate(lattice())
-        self._key_bytes = self._key.to_bytes()
+        if params.ckks:
+            self._secrets = dense_secret(params.ring), dense_secret(params.ring)
+            self._key = secret_key(params.bfv, self._secrets[0], secrets.token_bytes(ID_BYTES))
+            shared = secret_key(params.shared, self._secrets[1], self._key.id)
+        else:
+            shared = self._key = SecretKey.generate(params.bfv)
+        self._key_bytes = shared.to_bytes()
         self._enrolled: set[int] = set()
 
     def evaluation_keys(self) -> bytes:
-        """For the server: one relinearisation key and four rotation keys."""
-        generator = self._key.generator()
-        keys = generator.create_relin_keys(), generator.create_galois_keys(list(GALOIS.values()))
-        return self.params.frame(EVALUATION_KEYS, self._key.id, [save(key) for key in keys])
+        """For the server: BFV's relinearisation and rotation keys, and then HalfBoot's keys."""
+        params, elements, later = self.params, circuit.galois_elements(self.params.ring), []
+        if params.ckks:
+            elements += fourier.galois_elements(params.ring, inverse=False)
+            later = params.ckks.keys(*self._secrets)
+        keys = [*evaluation_keys(self._key, elements), *later]
+        return params.frame(EVALUATION_KEYS, self._key.id, keys)
 
     def enrol(self, client: int) -> tuple["ClientKey", bytes]:
         """A client's secret keys, and for the server its Rubato key encrypted under BFV.
 
-        Every client can decrypt the second, so the server must show it to none.
+        The clients' shared key leads to the second, so the server must show it to none.
         """
         client = check_whole("client", client, 0, self.params.clients - 1)
         if client in self._enrolled:
             raise InputError(f"Client {client} already has a key. A new one needs a new dealer.")
         self._enrolled.add(client)
         words = rubato.generate_key()
-        parts = [CLIENT.pack(client), save(self._key.encryptor.encrypt_symmetric(encode(words)))]
+        encrypted = self._key.encryptor.encrypt_symmetric(circuit.encode(words, self.params.bfv))
+        parts = [CLIENT.pack(client), save(encrypted)]
         return (
             ClientKey(self.params, client, self._key.id, words, self._key_bytes),
             self.params.frame(ENCRYPTED_KEY, self._key.id, parts),
@@ -116,7 +166,7 @@ class Keystream:
 
 @dataclass(eq=False)
 class ClientKey:
-    """A client's own Rubato key, the BFV key that all clients share, and the nonces it has used."""
+    """A client's own Rubato key, the key that all clients share, and the nonces it has used."""
 
     params: Flhhe
     client: int
@@ -173,20 +223,26 @@ class ClientKey:
         keystreams without the noise that Rubato's security rests on.
         """
         frame = self._parse_sum(payload)
-        rows, plaintext = [], seal.Plaintext()
+        rows = []
         for part in frame.parts:
-            self._shared.decryptor.decrypt(self._load(part), plaintext)
-            states = decode(plaintext)
+            states = self._states(part)
             # Each block's last four slots are zero, unless the key or the noise is wrong.
-            if states[:, rubato.BLOCK_WORDS :].any():
+            if np.abs(states[:, rubato.BLOCK_WORDS :]).max() > self.params.half_boot_error:
                 raise MessageError("The sum does not decrypt: the key is wrong, or the server is.")
             rows.append(states[:, : rubato.BLOCK_WORDS])
         return np.concatenate(rows).reshape(-1)[: frame.size]
 
     @cached_property
     def _shared(self) -> SecretKey:
-        # Loaded late: a client that only encrypts never pays for BFV's tables.
-        return SecretKey.from_bytes(lattice(), self._shared_bytes)
+        # Loaded late: a client that only encrypts never pays for SEAL's tables.
+        return SecretKey.from_bytes(self.params.shared, self._shared_bytes)
+
+    def _states(self, part: memoryview) -> rubato.Words:
+        ckks, plaintext = self.params.ckks, seal.Plaintext()
+        self._shared.decryptor.decrypt(self._load(part), plaintext)
+        if ckks:
+            return circuit.to_states(np.rint(ckks.decode(plaintext)).astype(np.int64))
+        return circuit.to_states(circuit.decode_slots(plaintext, self.params.bfv))
 
     def _refuse_used(self, nonce: bytes) -> None:
         if nonce in self._used:
@@ -206,4 +262,6 @@ class ClientKey:
         return frame
 
     def _load(self, part: memoryview) -> Any:
-        return lattice().load_ciphertext(part, "sum", level=lattice().context.last_parms_id())
+        lattice, scale = self.params.shared, half_boot.SCALE if self.params.ckks else 1.0
+        level = lattice.context.last_parms_id()
+        return lattice.load_ciphertext(part, "sum", scale=scale, level=level)

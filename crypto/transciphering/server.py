@@ -1,29 +1,51 @@
-"""FLHHE's server: keystreams under BFV offline, then a subtraction and a sum online."""
+"""FLHHE's server: keystreams under BFV offline, then a subtraction and a sum online.
+
+On the way to CKKS, SlotToCoeff is part of the offline work, and HalfBoot of the online work.
+"""
 
 import multiprocessing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import loky
 import numpy as np
+from numpy.typing import NDArray
 
 from ..common import InputError, MessageError, check_whole
 from ..rlwe import save, seal
 from . import rubato
-from .circuit import VALUES_PER_CIPHERTEXT, Circuit, encode, lattice, spread
+from .circuit import Circuit, encode, spread, to_slots
 from .client import ENCRYPTED_KEY, EVALUATION_KEYS, SUM, UPLOAD, Flhhe
+from .evaluator import Evaluator
+from .half_boot import HalfBoot
+from .slot_to_coeff import SlotToCoeff
 
 _IDLE_SECONDS = 300
 
-_Task = tuple[bytes, bytes, int, int]
+
+class _Offline(NamedTuple):
+    """The task of one ciphertext of a client's keystream."""
+
+    encrypted_key: bytes
+    nonce: bytes
+    number: int
+    values: int
+
+
+class _Online(NamedTuple):
+    """The task of one HalfBoot."""
+
+    keystream: bytes
+    words: NDArray[np.int32]
 
 
 class TranscipherServer:
     """Holds the evaluation keys and the encrypted Rubato keys, and nothing that decrypts.
 
-    SEAL holds the GIL, so the offline work runs in up to `workers` processes, by default one a
-    core. They start when first needed and end with `close`, or after five idle minutes.
+    SEAL holds the GIL, so the work runs in up to `workers` processes, by default one a core. Under
+    CKKS each takes gigabytes, and the default is this process alone. They start when first needed
+    and end with `close`, or after five idle minutes.
     """
 
     def __init__(
@@ -37,11 +59,14 @@ class TranscipherServer:
         self.params = params
         if workers is None:
             # A daemonic process may not have children.
-            workers = 1 if multiprocessing.current_process().daemon else loky.cpu_count()
+            alone = params.ckks or multiprocessing.current_process().daemon
+            workers = 1 if alone else loky.cpu_count()
         self.workers = check_whole("workers", workers, 1, 4096)
-        frame = params.parse(evaluation_keys, EVALUATION_KEYS, "set of evaluation keys", 2)
+        parts = 6 if params.ckks else 2
+        frame = params.parse(evaluation_keys, EVALUATION_KEYS, "set of evaluation keys", parts)
         self.key_id = frame.key_id
-        self._evaluator = _Evaluator(*map(bytes, frame.parts))
+        self._evaluation_keys = list(map(bytes, frame.parts))
+        self._worker: _Worker | None = None
         self._pool: Any = None
         self._pool_size = 0
         self._keys: dict[int, bytes] = {}
@@ -53,6 +78,8 @@ class TranscipherServer:
             if client in self._keys:
                 raise MessageError(f"The encrypted key of client {client} is a duplicate.")
             self._keys[client] = bytes(frame.parts[1])
+        if self.workers == 1:
+            self._worker, self._evaluation_keys = _Worker(params, self._evaluation_keys), []
 
     def prepare(self, nonces: Mapping[int, bytes], size: int) -> "Prepared":
         """The offline step, for the clients that may upload and the nonce that each will use."""
@@ -61,18 +88,16 @@ class TranscipherServer:
             rubato.check_nonce(nonce)
             if client not in self._keys:
                 raise InputError(f"The server has no encrypted key for client {client!r}.")
-        counts = [
-            min(VALUES_PER_CIPHERTEXT, size - start)
-            for start in range(0, size, VALUES_PER_CIPHERTEXT)
-        ]
+        step = self.params.values_per_ciphertext
+        counts = [min(step, size - start) for start in range(0, size, step)]
         tasks = [
-            (self._keys[client], nonce, index, count)
+            _Offline(self._keys[client], nonce, index, count)
             for client, nonce in nonces.items()
             for index, count in enumerate(counts)
         ]
         results = iter(self._run(tasks))
         streams = {client: [next(results) for _ in counts] for client in nonces}
-        return Prepared(self.params, self.key_id, size, dict(nonces), streams)
+        return Prepared(self, size, dict(nonces), streams)
 
     def close(self) -> None:
         """End the worker processes. A later `prepare` starts new ones."""
@@ -86,17 +111,22 @@ class TranscipherServer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(self, tasks: list[_Task]) -> list[bytes]:
+    def _run(self, tasks: Sequence[_Offline | _Online]) -> list[bytes]:
         workers = min(self.workers, len(tasks))
         if workers <= 1:
-            return [self._evaluator(task) for task in tasks]
+            # Loaded late, so that only a process that evaluates holds the keys twice.
+            self._worker = self._worker or _Worker(self.params, self._evaluation_keys)
+            return list(map(self._worker, tasks))
         if self._pool is not None and self._pool_size < workers:
             self.close()
         if self._pool is None:
             # loky's workers do not import __main__, so notebooks and unguarded scripts work.
             self._pool_size = workers
             self._pool = loky.ProcessPoolExecutor(
-                workers, timeout=_IDLE_SECONDS, initializer=_start, initargs=self._evaluator.keys
+                workers,
+                timeout=_IDLE_SECONDS,
+                initializer=_start,
+                initargs=(self.params, self._evaluation_keys),
             )
         try:
             return list(self._pool.map(_work, tasks))
@@ -109,8 +139,7 @@ class TranscipherServer:
 class Prepared:
     """One round's encrypted keystreams, kept by client so that any of them may drop out."""
 
-    params: Flhhe
-    key_id: bytes
+    server: TranscipherServer
     size: int
     nonces: dict[int, bytes] = field(repr=False)
     streams: dict[int, list[bytes]] = field(repr=False)
@@ -120,27 +149,25 @@ class Prepared:
 
 
 class TranscipherAccumulator:
-    """The sum of the uploads, from which `to_bytes` takes their senders' keystreams."""
+    """The uploads. The slow work waits for `to_bytes`, so that it delays no client's reply."""
 
     def __init__(self, prepared: Prepared) -> None:
-        self.clients: set[int] = set()
-        self._prepared = prepared
-        self._words = np.zeros(prepared.size, np.int64)
-        self._streams: list[Any] = []
-        self._seal = seal.Evaluator(lattice().context)
+        self._prepared, self._server = prepared, prepared.server
+        self._params = prepared.server.params
+        self._words: dict[int, NDArray[np.int32]] = {}
 
     @property
     def count(self) -> int:
-        return len(self.clients)
+        return len(self._words)
 
     def add(self, payload: bytes, /, sender: int | None = None) -> None:
         """Add one upload. With `sender`, refuse one that names any other client."""
         prepared = self._prepared
-        frame = prepared.params.parse(payload, UPLOAD, "upload", 3)
-        client = prepared.params.client_in(frame.parts[0], "upload")
+        frame = self._params.parse(payload, UPLOAD, "upload", 3)
+        client = self._params.client_in(frame.parts[0], "upload")
         if sender not in (None, client):
             raise MessageError(f"The upload of client {sender} names client {client}.")
-        if frame.key_id != prepared.key_id:
+        if frame.key_id != self._server.key_id:
             raise MessageError(f"The upload of client {client} is under another dealer's key.")
         if client not in prepared.nonces:
             raise MessageError(f"The upload is from client {client}, who is not in this round.")
@@ -150,66 +177,83 @@ class TranscipherAccumulator:
             raise MessageError(
                 f"The upload of client {client} holds {frame.size} values, not {prepared.size}."
             )
-        words = rubato.unpack(frame.parts[2], prepared.size)
-        streams = (
-            lattice().load(seal.Ciphertext, stream, "keystream")
-            for stream in prepared.streams[client]
-        )
-        self._add({client}, words, streams)
+        self._add({client: rubato.unpack(frame.parts[2], prepared.size)})
 
     def merge(self, other: Self, /) -> None:
         """Add another sum of the same `Prepared`."""
         if other._prepared is not self._prepared:
             raise MessageError("The other sum belongs to another round's offline work.")
-        if other.clients:
-            self._add(other.clients, other._words, other._streams)
+        self._add(other._words)
+
+    def updates(self, index: int) -> list[Any]:
+        """Ciphertext number `index` of each client's update, under CKKS and with a level left."""
+        ckks = self._params.ckks
+        assert ckks, "under BFV only the sum is transciphered"
+        results = self._server._run(self._pieces(index))
+        return [ckks.lattice.load(seal.Ciphertext, result, "update") for result in results]
 
     def to_bytes(self) -> bytes:
-        if not self.clients:
+        if not self._words:
             raise InputError("The sum is empty. Add an upload first.")
-        prepared, parts = self._prepared, []
-        for index, stream in enumerate(self._streams):
-            words = self._words[index * VALUES_PER_CIPHERTEXT :][:VALUES_PER_CIPHERTEXT]
+        params, size, parts = self._params, self._prepared.size, []
+        lattice = params.ckks.lattice if params.ckks else params.bfv
+        evaluator = seal.Evaluator(lattice.context)
+        for index in range(params.ciphertexts(size)):
             total = seal.Ciphertext()
-            self._seal.negate(stream, total)
-            self._seal.add_plain_inplace(total, encode(spread(words % rubato.MODULUS)))
+            if params.ckks:
+                evaluator.add_many(self.updates(index), total)
+                evaluator.mod_switch_to_next_inplace(total)
+            else:
+                streams, words = zip(*self._pieces(index), strict=True)
+                loaded = [lattice.load(seal.Ciphertext, each, "keystream") for each in streams]
+                evaluator.add_many(loaded, total)
+                evaluator.negate_inplace(total)
+                summed = np.sum(words, axis=0, dtype=np.int64) % rubato.MODULUS
+                evaluator.add_plain_inplace(total, encode(spread(summed, params.ring), lattice))
             parts.append(save(total))
-        return prepared.params.frame(SUM, prepared.key_id, parts, prepared.size, self.count)
+        return params.frame(SUM, self._server.key_id, parts, size, self.count)
 
-    def _add(self, clients: set[int], words: Any, streams: Iterable[Any]) -> None:
-        if repeated := clients & self.clients:
+    def _pieces(self, index: int) -> list[_Online]:
+        step, streams = self._params.values_per_ciphertext, self._prepared.streams
+        return [
+            _Online(streams[client][index], words[index * step :][:step])
+            for client, words in self._words.items()
+        ]
+
+    def _add(self, words: Mapping[int, NDArray[np.int32]]) -> None:
+        if repeated := words.keys() & self._words.keys():
             raise MessageError(f"The upload of client {min(repeated)} is a duplicate.")
-        if self.clients:
-            streams = [self._plus(a, b) for a, b in zip(self._streams, streams, strict=True)]
-        self._streams = list(streams)
-        self._words += words
-        self.clients |= clients
-
-    def _plus(self, a: Any, b: Any) -> Any:
-        total = seal.Ciphertext()
-        self._seal.add(a, b, total)
-        return total
+        self._words |= words
 
 
-class _Evaluator:
-    """Loads the keys at its first task, so that only a process that evaluates holds them twice."""
+class _Worker:
+    """One process's keys and circuits."""
 
-    def __init__(self, *keys: bytes) -> None:
-        self.keys = keys
-        self._circuit: Circuit | None = None
+    def __init__(self, params: Flhhe, keys: list[bytes]) -> None:
+        self._params, self._evaluator = params, Evaluator(params.bfv, *keys[:2])
+        self._circuit = Circuit(self._evaluator)
+        if params.ckks:
+            self._slot_to_coeff = SlotToCoeff(self._evaluator)
+            self._half_boot = HalfBoot(params.bfv, params.ckks, keys[2:])
 
-    def __call__(self, task: _Task) -> bytes:
-        if self._circuit is None:
-            self._circuit = Circuit(*self.keys)
-        return self._circuit.keystream(*task)
+    def __call__(self, task: _Offline | _Online) -> bytes:
+        if isinstance(task, _Online):
+            ring = self._params.ring
+            slots = to_slots(spread(task.words.astype(np.int64), ring), ring)
+            return save(self._half_boot(task.keystream, slots))
+        stream = self._circuit.keystream(*task)
+        if self._params.ckks:
+            stream = self._slot_to_coeff(stream)
+        return save(self._evaluator.lower(stream, 1))
 
 
-_worker = _Evaluator()
+_worker: _Worker  # In a process of the pool.
 
 
-def _start(*keys: bytes) -> None:
-    _worker.keys = keys
+def _start(params: Flhhe, keys: list[bytes]) -> None:
+    global _worker
+    _worker = _Worker(params, keys)
 
 
-def _work(task: _Task) -> bytes:
+def _work(task: _Offline | _Online) -> bytes:
     return _worker(task)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...crypto.rlwe import Bfv, Ckks, SecretKey, seal
-from ...crypto.transciphering import Dealer, Flhhe, TranscipherServer, encode, lattice
+from ...crypto.transciphering import Dealer, Flhhe, TranscipherServer, encode
 from ..common import interleave
 from ..reporting import Column, Table
 
@@ -90,11 +90,12 @@ def _hybrid(weights: np.ndarray, turns: int) -> tuple[_Scheme, list[list[str]]]:
 
 def _product() -> Callable[[], None]:
     """One relinearised product of two fresh ciphertexts, under the server's parameters."""
-    key, evaluator = SecretKey.generate(lattice()), seal.Evaluator(lattice().context)
+    lattice = Flhhe(_CLIENTS).bfv
+    key, evaluator = SecretKey.generate(lattice), seal.Evaluator(lattice.context)
     relin, a, b, product = seal.RelinKeys(), *(seal.Ciphertext() for _ in range(3))
     key.generator().create_relin_keys(relin)
     for ciphertext in (a, b):
-        key.encryptor.encrypt_symmetric(encode(np.arange(64)), ciphertext)
+        key.encryptor.encrypt_symmetric(encode(np.arange(64), lattice), ciphertext)
 
     def multiply() -> None:
         evaluator.multiply(a, b, product)

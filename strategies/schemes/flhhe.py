@@ -1,4 +1,4 @@
-"""FLHHE: clients upload under Rubato, and the server turns the sum into BFV without opening it."""
+"""FLHHE: clients upload under Rubato, and the server turns that into BFV or CKKS unopened."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -42,10 +42,7 @@ from ..scheme import (
 # Opened sums are rounded to a multiple of this. The remainder, of standard deviation 2.3, stands
 # in for Rubato's noise should the server ever be shown the model.
 _GRAIN = 8
-
-
-def _levels(clients: int) -> int:
-    return Flhhe(clients).limit - clients
+_HALF_BOOT_BYTES = 65_000  # For each of the ring's coefficients.
 
 
 def _round_to_grain(sums: Pieces, job: Job, notes: dict[str, float]) -> Pieces:
@@ -66,8 +63,11 @@ class _PublicKeys(Record):
 class _Cipher(Cipher):
     prepared: Callable[[], Prepared] | None = None  # On the server: this round's keystreams.
 
+    def __init__(self, params: Flhhe) -> None:
+        self.params = params
+
     def deal(self, terms: PublicParameters) -> Keys:
-        dealer = Dealer(Flhhe(terms.clients))
+        dealer = Dealer(self.params)
         keys, encrypted = zip(*map(dealer.enrol, range(terms.clients)), strict=True)
         public = _PublicKeys(dealer.evaluation_keys(), list(encrypted))
         return Keys(to_bytes(public), [key.to_bytes() for key in keys])
@@ -75,7 +75,7 @@ class _Cipher(Cipher):
     def _key(self, seat: PartyContext) -> ClientKey:
         cache = {} if seat.cache is None else seat.cache
         if "key" not in cache:
-            cache["key"] = ClientKey.from_bytes(Flhhe(seat.terms.clients), seat.secret)
+            cache["key"] = ClientKey.from_bytes(self.params, seat.secret)
         return cache["key"]
 
     def prepare(self, turn: RoundId, seat: PartyContext) -> None:
@@ -105,10 +105,10 @@ class _Aggregator(IntegerAggregator):
     """Evaluates the clients' keystreams while they train."""
 
     def __init__(self, scheme: "Hybrid", terms: PublicParameters, public: bytes) -> None:
-        self._cipher, keys = _Cipher(), read(from_bytes(public), _PublicKeys)
+        self._cipher, keys = scheme.cipher(terms), read(from_bytes(public), _PublicKeys)
         super().__init__(scheme, SharedKeySum(self._cipher).collector(terms, b""))
         self._server = TranscipherServer(
-            Flhhe(terms.clients), keys.evaluation, keys.encrypted, workers=scheme.workers
+            self._cipher.params, keys.evaluation, keys.encrypted, workers=scheme.workers
         )
 
     def collect(self, round_: Round) -> Body | Mean:
@@ -135,30 +135,46 @@ class Hybrid(IntegerScheme):
     clip: float | None = None
     clip_sigmas: float | None = None
     workers: int | None = None
+    output: str = "bfv"
+    small_ring: int | None = None
 
     def __post_init__(self) -> None:
         self.codec()
+        self._params(1)
         if self.workers is not None:
             check_whole("scheme.workers", self.workers, 1, 1024)
 
+    def _params(self, clients: int) -> Flhhe:
+        return Flhhe(clients, self.output, self.small_ring)
+
+    def _levels(self, clients: int) -> int:
+        return self._params(clients).limit - clients
+
     def threat_model(self) -> ThreatModel:
+        ckks = self.output == "ckks"
+        sparse = ", also with a sparse secret under a narrow modulus" * ckks
         shared = shared_key_threats(
-            "Rubato-128L is secure; ring learning with errors, at 128 bits; an honest dealer",
+            f"Rubato-128L is secure; ring learning with errors, at 128 bits{sparse}; an honest "
+            "dealer",
             "to a server that is shown the model: the exact sum would strip Rubato's noise from "
-            "the keystream, so sums are rounded before they reach the model",
+            f"the keystream{' and give away the CKKS key' * ckks}, so sums are rounded before "
+            "they reach the model",
         )
+        weak = {9: f"a ring of {self.small_ring}, which is too small for its modulus"}
         return replace(
             shared,
-            keys="a dealer gives each client its own Rubato key and the shared BFV key; the "
-            "server gets evaluation keys and the Rubato keys encrypted under BFV",
+            keys="a dealer gives each client its own Rubato key and the shared "
+            f"{self.output.upper()} key; the server gets evaluation keys and the Rubato keys "
+            "encrypted under BFV",
             collusion="the server with the dealer or any one client opens every update",
+            breaks=weak if self.small_ring else {},
         )
 
     def helpers(self) -> Sequence[str]:
         return ["dealer"]
 
     def check(self, terms: PublicParameters) -> None:
-        Flhhe(terms.clients)
+        self._params(terms.clients)
 
     def refuses_sparsity(self) -> str:
         return "its keystream is evaluated for whole blocks of positions at once"
@@ -166,8 +182,8 @@ class Hybrid(IntegerScheme):
     def libraries(self) -> Mapping[str, str]:
         return VERSIONS
 
-    def cipher(self, terms: PublicParameters) -> Cipher:
-        return _Cipher()
+    def cipher(self, terms: PublicParameters) -> _Cipher:
+        return _Cipher(self._params(terms.clients))
 
     def aggregator(self, terms: PublicParameters, public: bytes) -> Aggregator:
         return (
@@ -175,14 +191,21 @@ class Hybrid(IntegerScheme):
         )
 
     def codec(self) -> Codec:
-        return Codec(SecretRanges(self.clip, self.clip_sigmas), _levels, _round_to_grain)
+        return Codec(SecretRanges(self.clip, self.clip_sigmas), self._levels, _round_to_grain)
 
     def error_bound(self, terms: PublicParameters) -> ErrorBound:
-        steps = terms.clients + Flhhe(terms.clients).noise_bound + _GRAIN / 2
-        return ErrorBound(MARGIN * steps / _levels(terms.clients))
+        steps = terms.clients + self._params(terms.clients).noise_bound + _GRAIN / 2
+        return ErrorBound(MARGIN * steps / self._levels(terms.clients))
 
     def block(self, terms: PublicParameters) -> Block:
-        return Block(Flhhe(terms.clients).values_per_ciphertext, 0.5)
+        params = self._params(terms.clients)
+        return Block(params.values_per_ciphertext, params.ring / 32768 * (12 if params.ckks else 1))
+
+    def ciphertext_memory(self, terms: PublicParameters) -> int:
+        """Each client's keystream on one prime, and HalfBoot's keys and matrices."""
+        params = self._params(terms.clients)
+        streams = terms.clients * params.ciphertexts(terms.layout.count) * 16
+        return params.ring * (streams + (_HALF_BOOT_BYTES if params.ckks else 0))
 
 
 SCHEME = Hybrid

@@ -11,8 +11,15 @@ import pytest
 from blindsum.crypto.common.errors import ConfigError, InputError, MessageError
 from blindsum.crypto.rlwe.seal_api import SecretKey, seal
 from blindsum.crypto.transciphering import rubato
-from blindsum.crypto.transciphering.circuit import decode, lattice
-from blindsum.crypto.transciphering.client import SUM, UPLOAD, ClientKey, Dealer, Flhhe
+from blindsum.crypto.transciphering.circuit import decode_slots
+from blindsum.crypto.transciphering.client import (
+    EVALUATION_KEYS,
+    SUM,
+    UPLOAD,
+    ClientKey,
+    Dealer,
+    Flhhe,
+)
 from blindsum.crypto.transciphering.server import TranscipherServer
 
 Q = 33_292_289
@@ -83,7 +90,7 @@ def test_any_size_works_and_spare_slots_show_no_keystream(run, size):
     assert np.array_equal(key.decrypt(total), values + noise)
     (part,), plaintext = PARAMS.parse(total, SUM, "sum").parts, seal.Plaintext()
     key._shared.decryptor.decrypt(key._load(part), plaintext)
-    assert np.count_nonzero(decode(plaintext)) == size
+    assert np.count_nonzero(decode_slots(plaintext, PARAMS.bfv)) == size
 
 
 def test_merged_sums_equal_one_sum(run):
@@ -156,9 +163,10 @@ def test_nothing_that_the_server_receives_holds_a_key_or_the_values(run):
     hidden = [key._shared_bytes[5000:5032], *(key._words[:4].astype(t).tobytes() for t in "il")]
     assert [secret in key.to_bytes() for secret in hidden[:2]] == [True, True]
     assert not any(secret in message for secret in hidden for message in received)
-    for blob in (*run.server._evaluator.keys, run.server._keys[0], *run.prepared.streams[0]):
+    evaluation = PARAMS.parse(run.evaluation, EVALUATION_KEYS, "keys").parts
+    for blob in (*evaluation, run.server._keys[0], *run.prepared.streams[0]):
         with pytest.raises(MessageError):
-            lattice().load(seal.SecretKey, blob, "secret key")
+            PARAMS.bfv.load(seal.SecretKey, blob, "secret key")
     words = rubato.unpack(PARAMS.parse(run.payloads[0], UPLOAD, "upload").parts[2], SIZE)
     assert ((words - run.values[0]) % Q).std() == pytest.approx(Q / 12**0.5, rel=0.03)
 
@@ -173,7 +181,7 @@ def test_another_dealers_keys_open_nothing(run):
     with pytest.raises(MessageError, match="another dealer"):
         TranscipherServer(PARAMS, run.evaluation, [encrypted])
     with pytest.raises(MessageError, match="foreign"):
-        SecretKey.from_bytes(lattice(), encrypted)
+        SecretKey.from_bytes(PARAMS.bfv, encrypted)
 
 
 @pytest.mark.parametrize("values", [[0.5, 1], [1], [0, PARAMS.limit + 1], [-(2**63), 0]])
@@ -199,7 +207,7 @@ print("started")
 keys = Path("evaluation").read_bytes(), [Path("key").read_bytes()]
 server = TranscipherServer(Flhhe(4), *keys, workers=2)
 Path("streams").write_bytes(b"".join(server.prepare({{0: {run.nonces[0]!r}}}, {SIZE}).streams[0]))
-print(server._evaluator._circuit is None)
+print(server._worker is None)
 """)
     command = [sys.executable, "script.py"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)

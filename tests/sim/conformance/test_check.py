@@ -32,6 +32,7 @@ from blindsum.strategies.scheme import (
     QuantizedScheme,
     shared_key_threats,
 )
+from damage import SMALL_FLHHE
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[3] / "examples/own_scheme/unmasker.py"))
 
@@ -46,10 +47,12 @@ def test_a_registered_scheme_breaks_exactly_the_rules_that_it_declares(name, mon
     if name not in ("flashe", "ckks"):  # One exact scheme and one inexact have the long run whole.
         monkeypatch.setattr(suite, "_ROUNDS", 20)
     scheme = registry.build(name)
-    report = check_scheme(name, **({"workers": 1} if hasattr(scheme, "workers") else {}))
+    # What FLHHE's ring changes is tested at its real size with the cipher.
+    small = SMALL_FLHHE if name == "flhhe" and not os.environ.get("BLINDSUM_SLOW") else {}
+    report = check_scheme(name, **({"workers": 1} if hasattr(scheme, "workers") else {}) | small)
     assert report
-    assert report.broken == set(scheme.threat_model().breaks)
-    assert scheme.threat_model().baseline or not report.broken
+    assert report.broken == set(scheme.threat_model().breaks) | ({9} if small else set())
+    assert scheme.threat_model().baseline or not scheme.threat_model().breaks
     for verdict, detail in verdicts(report).values():
         start = {"not tested": "Not tested, since", "declared": "The scheme says: "}
         assert start.get(verdict, "Tested: ") in detail

@@ -17,6 +17,7 @@ from blindsum.strategies.model.optimizer import Optimizer
 from blindsum.strategies.protocol import StoredModel, registry
 from blindsum.strategies.protocol.global_model import Model
 from blindsum.tasks.interface.task import Trained
+from damage import SMALL_FLHHE
 
 # The children are forked from one parent that has paid for the imports. The undisturbed run
 # sets the scale of their lifetimes, so that the kills fall all over a run on any machine.
@@ -104,6 +105,7 @@ SHARES = {"name": "falkor", "servers": 2}
 def test_every_scheme_resumes_to_the_undisturbed_model(name):
     scheme = registry.build(name)
     spec = {"name": name, **({"workers": 1} if hasattr(scheme, "workers") else {})}
+    spec |= SMALL_FLHHE if name == "flhhe" else {}
     # An inexact scheme is held against clear sums, which costs less than a second run of it.
     whole = trained(spec if scheme.exact else "plain", [])
     bound = scheme.error_bound(PublicParameters(Layout.of({"w": whole}), 3))

@@ -87,6 +87,7 @@ def test_an_experiment_without_its_data_does_not_stop_the_next(tmp_path, capsys,
         raise DataError("There is no such file.")
 
     monkeypatch.setitem(KINDS, "training", absent)
+    monkeypatch.setitem(KINDS, "keys", lambda store, case: reproduce_store.Result())
     assert main(["reproduce", "flhhe/table4", "flhhe/table2", f"out={tmp_path}"]) == 2
     assert "no such file" in (said := capsys.readouterr().err) and "flhhe/table4" in said
     assert [path.stem for path in tmp_path.rglob("*.csv")] == ["table2"]

@@ -5,8 +5,6 @@ the same words.
 """
 
 import functools
-from contextlib import ExitStack
-from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
@@ -26,11 +24,10 @@ from hypothesis.stateful import (
 from blindsum.sim.conformance.tap import blobs, copy, leaves, overheard, replaced
 from blindsum.strategies.common.wire import wrap
 from blindsum.strategies.protocol import registry
-from damage import cheap_federation, flip_on_the_wire, flipped, memoised_flhhe
+from damage import cheap_federation, flip_on_the_wire, flipped
 
 CLIENTS = 3
 OURS, ANOTHER = "a" * 16, "b" * 16  # Names of runs.
-EXAMPLES = {"flhhe": 10}  # 40 for the others.
 numbers = st.integers(0, 2**16)
 runs = st.sampled_from([OURS, ANOTHER])
 
@@ -242,21 +239,11 @@ class Machine(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("scheme", registry.names())
 def test_a_node_keeps_its_nonces_its_state_and_its_secrets_whatever_arrives(scheme):
-    recordings, kind = [], registry.find(scheme)
-    for twin in range(2):
-        with memoised_flhhe(twin):
-            recordings.append(recording := Recording(scheme, 1 if scheme == "flhhe" else 2))
+    recordings = [Recording(scheme, 2) for _ in range(2)]
+    for recording in recordings:
         recording.answers = [blobs(recording.tape[at].answer) for at in recording.setup]
-    with ExitStack() as stack:
-        stack.enter_context(overheard(lambda record: None))
-        stack.enter_context(recordings[0].federation.grid)
-        if scheme == "flhhe":  # Its evaluation keys are large, and no node reads them.
-            stack.enter_context(memoised_flhhe())
-            deal = kind.deal
-            stack.enter_context(
-                patch.object(kind, "deal", lambda *a: replace(deal(*a), public=b""))
-            )
+    with overheard(lambda record: None), recordings[0].federation.grid:
         run_state_machine_as_test(
             lambda: Machine(recordings),
-            settings=settings(max_examples=EXAMPLES.get(scheme, 40), stateful_step_count=12),
+            settings=settings(max_examples=40, stateful_step_count=12),
         )

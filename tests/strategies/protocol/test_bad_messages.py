@@ -14,6 +14,7 @@ from blindsum.crypto.common.errors import MessageError
 from blindsum.sim.conformance.tap import blobs, copy, leaves, replaced, resized
 from blindsum.strategies.common.wire import RECORD, from_bytes, from_record, to_bytes, to_record
 from blindsum.strategies.protocol import registry
+from damage import cheap_federation
 from support import Federation, clear_mean, update
 
 VICTIM = 1
@@ -78,7 +79,7 @@ def test_bad_replies_are_rejected_by_name_and_leave_no_trace(name):
     # One run serves all the examples, since set-up can take seconds.
     examples = []
     settings(max_examples=12)(given(DAMAGE)(lambda damage: examples.append(damage)))()
-    federation, reasons = Federation(5, name), []
+    federation, reasons = cheap_federation(name, 5), []
     # A scheme that declares rule 8 broken relays bytes whose length it does not check.
     unchecked = ("truncated", "oversized") * (8 in registry.build(name).threat_model().breaks)
 
@@ -98,7 +99,7 @@ def test_bad_replies_are_rejected_by_name_and_leave_no_trace(name):
             yield from [exchange.reply, copy(exchange.reply)]
 
     federation.route = route
-    federation.run(2, **options(name))
+    federation.run(2, insecure=True, **options(name))
     rejections = federation.said("goes on without a reply")
     assert len(rejections) == len(reasons) > 100
     for line, reason in zip(rejections, reasons, strict=True):

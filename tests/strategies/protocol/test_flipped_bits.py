@@ -16,12 +16,12 @@ from blindsum.crypto.common import ConfigError, RunError
 from blindsum.sim.conformance.tap import copy
 from blindsum.strategies import SecureAggregation
 from blindsum.strategies.protocol import registry
-from damage import cheap_federation, flip_on_the_wire, flipped, memoised_flhhe
+from damage import cheap_federation, flip_on_the_wire, flipped
 from support import clear_mean
 
 SCHEMES = [name for name in registry.names() if not registry.build(name).threat_model().baseline]
 CLIENTS, ROUNDS, RATE = 4, 3, 0.25
-SAMPLE = {"flashe": None, "flhhe": 1, "falkor": 2}  # Three messages for the others.
+SAMPLE = {"flashe": None, "falkor": 2}  # Three messages for the others.
 
 
 class Run:
@@ -77,33 +77,32 @@ class Run:
 
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_after_one_flipped_bit_all_clients_have_the_right_model_or_start_raises(scheme):
-    with memoised_flhhe():
-        clean = Run(scheme)
-        clean.start()
-        clean.check()
-        tape = clean.federation.tape
-        targets = [
-            (index, place)
-            for index, exchange in enumerate(tape)
-            for place in ("request", "config", "reply")
-            if place != "config" or exchange.request.content.config_records
-        ]
-        if not os.environ.get("BLINDSUM_SLOW") and (count := SAMPLE.get(scheme, 3)):
-            targets = random.Random(scheme).sample(targets, count)
-        for index, place in targets:
-            run, asked = Run(scheme, index, place), tape[index].asked
+    clean = Run(scheme)
+    clean.start()
+    clean.check()
+    tape = clean.federation.tape
+    targets = [
+        (index, place)
+        for index, exchange in enumerate(tape)
+        for place in ("request", "config", "reply")
+        if place != "config" or exchange.request.content.config_records
+    ]
+    if not os.environ.get("BLINDSUM_SLOW") and (count := SAMPLE.get(scheme, 3)):
+        targets = random.Random(scheme).sample(targets, count)
+    for index, place in targets:
+        run, asked = Run(scheme, index, place), tape[index].asked
+        try:
             try:
-                try:
-                    run.start()
-                except (ConfigError, RunError):
-                    # A run that always raised would pass, so only set-up may end one.
-                    assert not any("turn" in earlier.asked for earlier in tape[: index + 1])
-                    assert not run.federation.final
-                else:
-                    run.check()
-                assert run.hits == 1
-            except Exception as error:
-                what = f"{asked['do']} {asked.get('turn', '')} to party {tape[index].party}"
-                error.add_note(f"The bit was in the {place} of exchange {index}: {what}.")
-                error.add_note("\n".join(run.federation.log))
-                raise
+                run.start()
+            except (ConfigError, RunError):
+                # A run that always raised would pass, so only set-up may end one.
+                assert not any("turn" in earlier.asked for earlier in tape[: index + 1])
+                assert not run.federation.final
+            else:
+                run.check()
+            assert run.hits == 1
+        except Exception as error:
+            what = f"{asked['do']} {asked.get('turn', '')} to party {tape[index].party}"
+            error.add_note(f"The bit was in the {place} of exchange {index}: {what}.")
+            error.add_note("\n".join(run.federation.log))
+            raise

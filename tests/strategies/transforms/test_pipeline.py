@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from blindsum.sim import secure_mean
 from blindsum.strategies.protocol import registry
 from blindsum.strategies.scheme import ConfigError, Transform
-from damage import cheap_federation, memoised_flhhe
+from damage import cheap_federation
 from support import Federation, update, weight
 
 
@@ -54,8 +54,7 @@ SPARSE = [("plain", {}), ("quantized", {}), ("flashe", {}), ("paillier", {"batch
 def test_a_transform_runs_under_every_scheme(name, settings):
     federation = cheap_federation(name, transforms=[ClipNorm, Negate])
     federation.update = lambda client, round_: update(client, round_) * (1 + 9 * (client < 2))
-    with memoised_flhhe():
-        result = federation.run(1, insecure=True, transforms=[ClipNorm(1.0), Negate()], **settings)
+    result = federation.run(1, insecure=True, transforms=[ClipNorm(1.0), Negate()], **settings)
     rows = np.array([federation.update(client, 1) for client in range(4)])
     rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1)
     if "sparsity" in settings:
