@@ -73,8 +73,8 @@ def run(quick: bool = False) -> list[Table]:
     ]
     notes = [
         "CPU time is summed over all the parties. The whole round is all that they do but train: "
-        "one download and one upload for each client, with every message, copy and Flower's "
-        "serialisation. The cipher alone is encoding, masking, adding and opening.",
+        "one download and one upload for each client, with every message. "
+        "The cipher alone is encoding, masking, adding and opening.",
         "Both leave out the keys that our schemes agree once a run.",
         "SecAgg+ makes new keys every round, and sends its 32-bit values in 64-bit words.",
     ]

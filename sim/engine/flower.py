@@ -4,10 +4,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from flwr.app import Context, Error, Message, RecordDict
+from flwr.app import ArrayRecord, Context, Error, Message, RecordDict
+from flwr.app.message.message import make_message
 from flwr.common.config import flatten_dict, get_project_config
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
-from flwr.common.serde import message_from_proto, message_to_proto
+from flwr.common.serde import (
+    message_from_proto,
+    message_to_proto,
+    recorddict_from_proto,
+    recorddict_to_proto,
+)
+from flwr.common.serde_utils import metadata_from_proto, metadata_to_proto
 from flwr.proto.message_pb2 import Message as ProtoMessage
 from flwr.proto.node_pb2 import NodeInfo
 from flwr.server import ServerAppComponents
@@ -16,7 +23,7 @@ from flwr.supercore.object_ref import load_app
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-from ...strategies.common import log
+from ...strategies.common import array_record, log, new_array
 
 __all__ = [
     "NodeInfo",
@@ -32,6 +39,7 @@ __all__ = [
     "serialise",
     "server_context",
     "set_id",
+    "transmit",
     "with_main",
 ]
 _FIELDS = ("_task_id", "_run_id", "_node_id")
@@ -110,3 +118,54 @@ def serialise(message: Message) -> bytes:
 
 def deserialise(data: bytes) -> Message:
     return message_from_proto(ProtoMessage.FromString(data))
+
+
+def transmit(message: Message) -> tuple[Message, int]:
+    """What `deserialise(serialise(message))` gives, and the length of those bytes.
+
+    The Arrays' data is immutable, so it is counted and not copied.
+    """
+    if not message.has_content():
+        data = serialise(message)
+        return deserialise(data), len(data)
+    content, size = RecordDict(), 0
+    for title, record in message.content.items():
+        if isinstance(record, ArrayRecord):
+            content[title], length = _transmit_arrays(record)
+            size += _field(_text(title) + _field(length))
+        else:
+            proto = recorddict_to_proto(RecordDict({title: record}))
+            content[title] = recorddict_from_proto(proto)[title]
+            size += proto.ByteSize()
+    metadata = metadata_to_proto(message.metadata)
+    arrived = make_message(metadata_from_proto(metadata), content)
+    return arrived, _field(metadata.ByteSize()) + _field(size)
+
+
+def _transmit_arrays(record: ArrayRecord) -> tuple[ArrayRecord, int]:
+    arrays, size = {}, 0
+    for name, array in record.items():
+        dtype, shape, stype, data = array.dtype, tuple(array.shape), array.stype, array.data
+        arrays[name] = new_array(dtype, shape, stype, bytes(data))
+        length = _text(dtype) + _filled(sum(map(_varint, shape))) + _text(stype)
+        size += _field(_text(name) + _field(length + _filled(len(data))))
+    return array_record(arrays), size
+
+
+def _varint(number: int) -> int:
+    """The bytes of a number in Protocol Buffers' encoding."""
+    return 10 if number < 0 else (number.bit_length() + 6) // 7 or 1
+
+
+def _field(length: int) -> int:
+    """A field is its tag, its length and its bytes."""
+    return 1 + _varint(length) + length
+
+
+def _filled(length: int) -> int:
+    """An empty text or list is left out."""
+    return length and _field(length)
+
+
+def _text(text: str) -> int:
+    return _filled(len(text.encode()))

@@ -30,7 +30,7 @@ class _Replies(list[Message]):
 
 
 class LocalGrid(Grid):
-    """Every message is serialised, counted and parsed again, so parties share only bytes.
+    """Counts each message at its serialised size, and delivers a copy that shares only its bytes.
 
     Use it in a `with` block. Party i is node `nodes[i]`: the clients first, then the helpers.
 
@@ -109,9 +109,9 @@ class LocalGrid(Grid):
     def _carry(self, message: Message, counter: Counter[int], party: int) -> Message:
         flower.set_id(message, next(self._ids))
         with stage("transport"):
-            data = flower.serialise(message)
-            counter[party] += len(data)
-            return flower.deserialise(data)
+            arrived, size = flower.transmit(message)
+            counter[party] += size
+            return arrived
 
     def _send(self, message: Message) -> tuple[int, Message] | None:
         """The party and the message as it arrives there, unless it is lost."""

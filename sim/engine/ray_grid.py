@@ -87,7 +87,7 @@ def _connected(address: str | None) -> Iterator[None]:
 
 
 class _Answer(NamedTuple):
-    reply: bytes | Exception
+    reply: Message | Exception
     seconds: Seconds
 
 
@@ -120,7 +120,7 @@ class _Node:
                 reply = app(message, context)
         except (InputError, DataError) as error:  # Flower would keep only their text.
             return _Answer(error, meter.drain())
-        return _Answer(flower.serialise(reply), meter.drain())
+        return _Answer(reply, meter.drain())
 
 
 class RayGrid(LocalGrid):
@@ -190,7 +190,6 @@ class RayGrid(LocalGrid):
             if isinstance(reply, Exception):
                 raise reply
             self.contexts[party].state = context.state
-            reply = flower.deserialise(reply)
         charge(seconds)
         return self._carry(reply, self._sent, party)
 

@@ -2,19 +2,20 @@
 
 import logging
 import sys
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
+from flwr.app import ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
 
 from ...crypto.common import allow_gpus, gpus_allowed
-from ...strategies.common import Meter, Packet, digest, stage, unwrap
+from ...strategies.common import Meter, Packet, digest, stage, unwrap, view, view_record
 from ...strategies.interface import PublicParameters, Scheme, Transform
 from ...strategies.model import metrics
 from ...strategies.node import NodeStateStore, Participant, Progress, secure_mod
@@ -37,7 +38,8 @@ from .ray_grid import RayGrid
 _HISTORY = 8
 _OBSERVER = -2
 _TRAINING = "training"  # The record of a client's context that holds its `Trained.state`.
-Train = Callable[..., Trained]  # As `Task.train`. If it returns no state, it need take none.
+# As `Task.train`, but the model is read-only. If it returns no state, it need take none.
+Train = Callable[..., Trained]
 # When a client drops out of a round: at an exchange with clients, counted from 1, or when it is
 # asked for its update. It is back for a repeated request, which has no number, and after the round.
 # One that is "absent" never answers.
@@ -125,14 +127,15 @@ def _client_app(
 
     @app.train()
     def _(message: Message, context: Context) -> Message:
-        given = {name: a.numpy() for name, a in message.content.array_records["arrays"].items()}
-        round_ = message.content.config_records["config"]["server-round"]
+        content: Any = message.content
+        given = {name: view(array) for name, array in content["arrays"].items()}
+        round_ = content["config"]["server-round"]
         assert isinstance(round_, int)
         client, kept = int(context.node_config["partition-id"]), _training_state(context)
         arrays, weight, metrics, kept = train(given, client, round_, *[kept] * bool(kept))
         _keep_training_state(context, kept)
         records = {
-            "arrays": ArrayRecord({name: Array(array) for name, array in arrays.items()}),
+            "arrays": view_record(dict(arrays)),
             "metrics": MetricRecord({**metrics, "num-examples": weight}),
         }
         return Message(RecordDict(dict(records)), reply_to=message)
@@ -203,7 +206,8 @@ class Simulation(Metered):
         # Under Ray any actor may get a node's next message, so none can work ahead.
         app = _client_app(train, scheme, terms, transforms, long_lived=engine.name == "local")
         self.grid = engine.grid(app, scheme, terms)
-        self.grid._loses = self._loses
+        # Weak, since a circle of references would keep the models in memory after the run.
+        self.grid._loses = partial(type(self)._loses, weakref.proxy(self))
         self.meter = Meter(memory=2 if steady else _HISTORY + 2)
         self._leaving: Mapping[int, When] = {}
         self._gone: set[int] = set()
@@ -226,7 +230,8 @@ class Simulation(Metered):
         self._scheme.warm_up()
         with self.grid, self.meter.active(), quiet(logging.ERROR):
             try:
-                self._strategy().start(self.grid, start.record(), rounds[-1], timeout=1e-3)
+                initial = view_record(start.arrays)
+                self._strategy().start(self.grid, initial, rounds[-1], timeout=1e-3)
             finally:
                 if self._last:  # Also if the run ends with no model.
                     on_round(self._last)
@@ -282,9 +287,7 @@ class Simulation(Metered):
         # A fork of one client follows every round, outside the protocol and uncharged.
         store = NodeStateStore(RecordDict(dict(self.grid.contexts[0].state)))
         kinds = tuple(type(stage) for stage in self._transforms)
-        self._observer = Participant(
-            store, store.progress(), kinds, None, self._terms.projected
-        ).model
+        self._observer = Participant(store, store.progress(), kinds, None, self._terms.projected)
 
     def before_round(self, request: RoundRequest) -> None:
         self._leaving, self._exchanges = self._dropouts(request.number), {}
@@ -309,16 +312,17 @@ class Simulation(Metered):
     def _observe(self, outcome: Outcome) -> tuple[Outcome, RoundTotals | None]:
         """What a client finds in the round's sum, or why it leaves its model as it was."""
         assert outcome.sum
+        model = self._observer.model
         with stage(None, _OBSERVER):
-            self._observer.catch_up(News(sums=[outcome.sum]))
-        if not self._observer.reports:
-            return replace(outcome, skipped=self._observer.declined, summed=[]), None
-        report = self._observer.reports.pop()
+            model.catch_up(News(sums=[outcome.sum]))
+        if not model.reports:
+            return replace(outcome, skipped=model.declined, summed=[]), None
+        report = model.reports.pop()
         return outcome, RoundTotals(metrics.restore(outcome.names, report.metrics), report.notes)
 
     @property
     def model(self) -> Model:
-        return self._model_sync.model or self._observer.current()
+        return self._model_sync.model or self._observer.model.current()
 
     def state(self) -> State:
         stores = (NodeStateStore(context.state) for context in self.grid.contexts)

@@ -135,8 +135,6 @@ def one_round(
     def train(_: Arrays, client: int, __: int) -> Trained:
         return Trained(updates[client], float(weights[client]), {})
 
-    zeros = {tensor.name: np.zeros(tensor.shape, tensor.dtype) for tensor in terms.layout.tensors}
-
     def check(result: RoundResult) -> None:
         for rejection in result.rejected:
             text = f"The server rejected {rejection['party']}: {rejection['reason']}"
@@ -150,7 +148,7 @@ def one_round(
     results: list[tuple[RoundResult, dict[str, float]]] = []
     simulation = Simulation(scheme, terms, train, terms.clients, True, transforms=transforms)
     gone: dict[int, When] = dict.fromkeys(absent, "absent")
-    simulation.run(Model.of(terms.layout, zeros), range(1, 2), check, lambda _: gone)
+    simulation.run(Model.zeros(terms.layout), range(1, 2), check, lambda _: gone)
     ((result, notes),), setup = results, simulation.setup
     assert result.closing
     summed = result.outcome.summed

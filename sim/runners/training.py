@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from ...strategies.common import check_flag
 from ...strategies.interface import check_terms
 from ...strategies.model import Layout
 from ...strategies.protocol import Model
-from ...tasks.interface import Task
+from ...tasks.interface import Arrays, Task, Trained
 from .. import cross_silo
 from ..common import duration, progress, say
 from ..config import Config, Plan, Sourced, complete, compose
@@ -42,6 +43,11 @@ from .job import Job
 
 _DROPOUT_STREAM = 2  # Sampling draws from streams 0 and 1 of the same seed and round.
 _SAMPLE_SECONDS = 2.0
+
+
+def _train_on_copy(task: Task, model: Arrays, *rest: Any) -> Trained:
+    """The simulated clients share one model, and a task may change the arrays that it gets."""
+    return task.train({name: array.copy() for name, array in model.items()}, *rest)
 
 
 def run(*overrides: str, **settings: Any) -> Run:
@@ -144,9 +150,8 @@ class _TrainingJob(Job):
         terms = replace(self._terms, projected=self._projected)
         threads, gpu = config["task"].get("threads") or 1, self._task.device.startswith("cuda")
         engine = Engine(config["engine"], [self._task.warm_up], threads, gpu)
-        simulation = Simulation(
-            self._scheme, terms, self._task.train, self._plan.sampled, steady, engine
-        )
+        train = partial(_train_on_copy, self._task)
+        simulation = Simulation(self._scheme, terms, train, self._plan.sampled, steady, engine)
         more = self._plan.spent + ([self._projection.setup] if self._projection else [])
         due = 0.0
 

@@ -1,13 +1,14 @@
 """What every part of the protocol shares.
 
-Packets, records and their bytes (`wire`), the checks on users' settings, the meter of compute
-time, and the log.
+Packets, records and their bytes (`wire`), Flower's Arrays without copies (`arrays`), the checks on
+users' settings, the meter of compute time, and the log.
 """
 
 from ...crypto.common import check_number, check_whole
+from .arrays import array_record, as_bytes, new_array, records_of, view, view_record
 from .files import replace_file
 from .logger import log
-from .meter import SERVER, Meter, Seconds, ahead, charge, once, stage
+from .meter import SERVER, Meter, Seconds, ahead, charge, once, once_for, stage
 from .settings import check_choice, check_flag, unknown
 from .wire import (
     CONFIG,
@@ -45,6 +46,8 @@ __all__ = [
     "Record",
     "Seconds",
     "ahead",
+    "array_record",
+    "as_bytes",
     "as_packet",
     "charge",
     "check_choice",
@@ -58,9 +61,12 @@ __all__ = [
     "from_bytes",
     "from_record",
     "log",
+    "new_array",
     "once",
+    "once_for",
     "payload_bytes",
     "read",
+    "records_of",
     "replace_file",
     "stage",
     "take",
@@ -70,5 +76,7 @@ __all__ = [
     "to_record",
     "unknown",
     "unwrap",
+    "view",
+    "view_record",
     "wrap",
 ]

@@ -2,10 +2,11 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any, TypeVar
 
 from ...crypto.common import compile_kernels
@@ -28,6 +29,7 @@ class Meter:
         self._seconds: Seconds = defaultdict(float)
         self._shared: dict[Hashable, tuple[Any, Seconds]] = {}
         self._memory = memory
+        self._latest: tuple[list[object], Any, Seconds] | None = None  # Of `once_for`.
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -49,6 +51,18 @@ class Meter:
         if name is not None:
             self._seconds[party, name] += now - self._since
         self._account, self._since = account, now
+
+    def _apart(self, work: Callable[[], _T]) -> tuple[_T, Seconds]:
+        """The result and its seconds, which nobody has been charged yet."""
+        before = self.drain()
+        try:
+            return work(), self.drain()
+        finally:
+            self._seconds = before
+
+    def _charge_party(self, charges: Seconds) -> None:
+        for (_, name), seconds in charges.items():
+            self._seconds[self._account[0], name] += seconds
 
 
 @contextmanager
@@ -74,15 +88,24 @@ def charge(seconds: Seconds) -> None:
 
 
 def ahead(work: Callable[[], _T]) -> Callable[[], _T]:
-    """Start work that can overlap a wait. Under a meter it runs at once, and counts as offline."""
-    if _active.get() is None:
+    """Start work that can overlap a wait, and return a function that gives its result.
+
+    Under a meter the work counts as offline. It runs only when its result is wanted, since the
+    parties of a simulation share one machine's memory.
+    """
+    if (meter := _active.get()) is None:
         executor = ThreadPoolExecutor(1)
         future = executor.submit(work)
         executor.shutdown(wait=False)
         return future.result
-    with stage("offline"):
-        result = work()
-    return lambda: result
+    party = meter._account[0]
+
+    @cache
+    def result() -> _T:
+        with stage("offline", party):
+            return work()
+
+    return result
 
 
 def once(key: Hashable, work: Callable[[], _T]) -> _T:
@@ -91,14 +114,21 @@ def once(key: Hashable, work: Callable[[], _T]) -> _T:
     if meter is None:
         return work()
     if key not in meter._shared:
-        before = meter.drain()
-        try:
-            meter._shared[key] = work(), meter.drain()
-        finally:
-            meter._seconds = before
+        meter._shared[key] = meter._apart(work)
         if len(meter._shared) > meter._memory:
             del meter._shared[next(iter(meter._shared))]
     result, charges = meter._shared[key]
-    for (_, name), seconds in charges.items():
-        meter._seconds[meter._account[0], name] += seconds
+    meter._charge_party(charges)
+    return result
+
+
+def once_for(inputs: Sequence[object], work: Callable[[], _T]) -> _T:
+    """As `once`, for parties in a row that hold the very same immutable objects."""
+    meter = _active.get()
+    if meter is None:
+        return work()
+    if not meter._latest or list(map(id, meter._latest[0])) != list(map(id, inputs)):
+        meter._latest = list(inputs), *meter._apart(work)
+    _, result, charges = meter._latest
+    meter._charge_party(charges)
     return result

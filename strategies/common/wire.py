@@ -13,6 +13,7 @@ import xxhash
 from flwr.app import Array, ArrayRecord, RecordDict
 
 from ...crypto.common import MessageError
+from .arrays import array_record, as_bytes, new_array
 
 Packet: TypeAlias = dict[str, Any]
 """JSON's values, with bytes and numeric arrays allowed among them."""
@@ -84,7 +85,7 @@ def _split(packet: Body) -> list[bytes]:
             blobs.append(value)
             return {"$": [len(blobs) - 1]}
         if isinstance(value, np.ndarray):
-            blobs.append(value.tobytes())
+            blobs.append(as_bytes(value))
             return {"$": [len(blobs) - 1, value.dtype.str, value.shape]}
         raise TypeError(f"A packet cannot hold a {type(value).__name__}.")
 
@@ -120,32 +121,34 @@ def _assemble(blobs: list[bytes]) -> Packet:
     return packet
 
 
-def to_record(packet: Body) -> ArrayRecord:
+def to_record(packet: Body, checksum: bool = True) -> ArrayRecord:
+    """A record that stays with its party needs no `checksum`."""
     blobs = _split(packet)
-    head = f"{_FORMAT} {_checksum(blobs)}"
-    return ArrayRecord(
+    head = f"{_FORMAT} {_checksum(blobs)}" if checksum else _FORMAT
+    return array_record(
         {
-            str(index): Array("uint8", (len(blob),), "raw" if index else head, blob)
+            str(index): new_array("uint8", (len(blob),), "raw" if index else head, blob)
             for index, blob in enumerate(blobs)
         }
     )
 
 
-def from_record(record: object) -> Packet:
+def from_record(record: object, checksum: bool = True) -> Packet:
     if not isinstance(record, ArrayRecord) or "0" not in record:
         raise MessageError("foreign message: it is not one of blindsum's")
-    version, _, checksum = record["0"].stype.partition(" ")
+    arrays = dict(record.items())
+    version, _, stated = arrays["0"].stype.partition(" ")
     if version != _FORMAT:
         raise MessageError(f"wrong version: {version[:20]!r} in place of {_FORMAT!r}")
-    if any(str(index) not in record for index in range(len(record))):
-        raise MessageError("short message: a part is missing")
-    parts = [record[str(index)] for index in range(len(record))]
-    for part in parts:
+    blobs = []
+    for index in range(len(arrays)):
+        if (part := arrays.get(str(index))) is None:
+            raise MessageError("short message: a part is missing")
         if tuple(part.shape) != (len(part.data),):
             kind = "short" if (len(part.data),) < tuple(part.shape) else "oversized"
             raise MessageError(f"{kind} message: a part does not have its stated length")
-    blobs = [part.data for part in parts]
-    if _checksum(blobs) != checksum:
+        blobs.append(part.data)
+    if checksum and _checksum(blobs) != stated:
         raise MessageError("damaged message: its checksum fails")
     return _assemble(blobs)
 

@@ -45,6 +45,10 @@ class Tensor(NamedTuple):
         return math.prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+    @property
     def floating(self) -> bool:
         return np.dtype(self.dtype).kind == "f"
 

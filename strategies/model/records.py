@@ -9,7 +9,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 from numpy.typing import NDArray
 
 from ...crypto.common import InputError
-from ..common import log
+from ..common import log, records_of, view
 from .layout import EXACT_SIZE, Arrays
 
 # Flower's legacy API keeps metrics in a ConfigRecord, and sends a status beside them.
@@ -40,7 +40,7 @@ def real_form(field: Field) -> Field:
 def read_array(name: str, array: Array) -> tuple[Field, NDArray[Any]]:
     """The array's field, and its values in their real form."""
     try:
-        values = array.numpy()
+        values = view(array)
     except (TypeError, ValueError, EOFError):
         raise InputError(f"array {name!r} is not one of NumPy's, so it cannot be summed") from None
     if array.dtype == "bfloat16" and values.itemsize == 2:  # NumPy stores it as plain bytes.
@@ -115,7 +115,7 @@ def origins(request: RecordDict, fields: list[Field]) -> Arrays:
 
     Changes are smaller than weights, so they are quantised more finely.
     """
-    records, found = request.array_records, {}
+    records, found = records_of(request, ArrayRecord), {}
     single = len(records) == len({field.name.partition("/")[0] for field in fields}) == 1
     for field in fields:
         title, _, key = field.name.partition("/")

@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import cached_property
 
 from ...crypto.common import MessageError, UnopenedError, derive, seal, unseal
-from ..common import Record, digest, from_bitmap, from_bytes, once, read, stage, to_bytes
+from ..common import Record, digest, from_bitmap, from_bytes, once, once_for, read, stage, to_bytes
 from ..interface import Client, Mean, RoundId, SkippedError
 from ..model import metrics
 from ..protocol import (
@@ -31,6 +31,11 @@ class _Snapshot(Record):
     model: StoredModel
     lineage: bytes
     report: Report | None = None
+
+
+def _digest(model: StoredModel) -> bytes:
+    """Of the tensors and the version, which simulated clients have in common."""
+    return digest(once_for(model.tensors, lambda: digest(model.tensors)), model.version)
 
 
 def _shown(row: Sequence[Fraction], decoded: Sequence[float], query: bool) -> list[Fraction]:
@@ -77,7 +82,7 @@ class LocalModel:
 
     def name(self) -> bytes:
         """A digest that is the same only on clients with the same model."""
-        return self._progress.lineage or digest(self.current().stored(moments=False))
+        return self._progress.lineage or _digest(self.current().stored())
 
     def transcript(
         self, turn: RoundId, witnesses: bytes, inputs: bytes, shape: Shape | None = None
@@ -106,7 +111,7 @@ class LocalModel:
         elif model.version or model.moments:
             raise MessageError("foreign message: the server can only have the initial model")
         elif self._model is None:
-            self.adopt(model, digest(stored))
+            self.adopt(model, _digest(stored))
 
     def catch_up(self, news: News) -> None:
         if news.model:

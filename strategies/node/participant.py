@@ -1,15 +1,29 @@
 """A node's side of the rounds. It lives for one message, and keeps its state in the store."""
 
 import math
+import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
-from flwr.app import ConfigRecord, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 
 from ...crypto.common import KEY_BYTES, Identity, MessageError
-from ..common import CONFIG, Packet, as_packet, digest, from_bitmap, log, read, stage
+from ..common import (
+    CONFIG,
+    Packet,
+    as_packet,
+    digest,
+    from_bitmap,
+    log,
+    read,
+    records_of,
+    stage,
+    view,
+    view_record,
+)
 from ..interface import Client, PartyContext, RoundId, Transform, Update
 from ..model import Arrays, MisfitError, metrics
 from ..protocol import (
@@ -36,13 +50,14 @@ def _keyless() -> RefusalError:
 
 
 def _one_of_each(reply: RecordDict, kind: str) -> tuple[Arrays, MetricRecord]:
-    scores, arrays = list(reply.metric_records.values()), list(reply.array_records.values())
+    scores, arrays = records_of(reply, MetricRecord), records_of(reply, ArrayRecord)
     if len(scores) != 1 or (kind == "train" and len(arrays) != 1):
         wanted = "one ArrayRecord and one MetricRecord" if kind == "train" else "one MetricRecord"
         raise MisfitError(f"the {kind} function must reply with {wanted}")
-    if left := [*reply.config_records, *(reply.array_records if kind != "train" else ())]:
+    if left := [*records_of(reply, ConfigRecord), *(arrays if kind != "train" else ())]:
         log.warning("%s cannot be summed, so the server does not get it.", ", ".join(left))
-    return {name: x.numpy() for name, x in arrays[0].items()} if kind == "train" else {}, scores[0]
+    (numbers,), (model, *_) = scores.values(), arrays.values() if kind == "train" else [{}]
+    return {name: view(array) for name, array in model.items()}, numbers
 
 
 class Participant:
@@ -78,7 +93,9 @@ class Participant:
             cache=cache,
             ranks=dict(saved.ranks),
         )
-        self.model = LocalModel(store, progress, session, saved.group_key, self._client)
+        # Weak, since a circle of references would keep each message's model in memory.
+        client = partial(Participant._client, weakref.proxy(self))
+        self.model = LocalModel(store, progress, session, saved.group_key, client)
 
     def _seat_in(
         self, turn: RoundId, notes: Packet, transcript: bytes, shape: Shape | None
@@ -137,12 +154,12 @@ class Participant:
             self._position(request.turn, request.step),
         )
         if index:
-            saved, answer = self._store.get("pending"), Answer({})
+            saved, answer = self._store.pending(), Answer({})
             if not saved or self._progress.stepped != [*position[:-1], index - 1]:
                 raise MessageError("foreign message: it skips a step of the round")
-            kept = read(saved, Pending)
+            kept, values = saved
             extras = [Fraction(*pair) for pair in kept.extras]
-            update = Update(kept.values, extras, kept.weight, kept.counts, kept.places)
+            update = Update(values, extras, kept.weight, kept.counts, kept.places)
             transcript, shape, notes, uploaded = (
                 kept.transcript,
                 kept.shape,
@@ -155,7 +172,7 @@ class Participant:
             )
             if update is None:
                 return answer
-            shape, notes, uploaded = request.shape, {}, False
+            shape, notes, uploaded, values = request.shape, {}, False, update.values
             transcript = self.model.transcript(turn, request.witnesses, answer.inputs or b"", shape)
         client = self._client(turn, transcript, shape, notes)
         seat, uploaded = client.seat, uploaded or request.upload
@@ -171,10 +188,13 @@ class Participant:
         self.save_seat()
         if index + 1 < len(steps):
             extras = [extra.as_integer_ratio() for extra in update.extras]
-            state = update.values, extras, update.weight, list(update.counts), notes, transcript
-            self._store.put("pending", Pending(*state, uploaded, update.places, shape))
+            state = extras, update.weight, list(update.counts), notes, transcript
+            if update.values is not values:  # A transform may use its array again.
+                values = update.values.copy()
+            values.flags.writeable = False
+            self._store.put_pending(Pending(*state, uploaded, update.places, shape), values)
         else:
-            self._store.drop("pending")
+            self._store.drop_pending()
             if turn.kind == "train":
                 self.prepare(turn.round + 1)
         return answer
@@ -198,9 +218,8 @@ class Participant:
         """Give the owner's function the message that stock Flower would have sent."""
         turn, model, keys = request.turn, self.model.current(), self.session.keys
         with stage(turn.kind):
-            given = RecordDict(
-                {keys.arrays: model.record(), keys.config: config.get(CONFIG, ConfigRecord())}
-            )
+            settings = config.get(CONFIG, ConfigRecord())
+            given = RecordDict({keys.arrays: view_record(model.arrays), keys.config: settings})
             reply = owner(given)
         try:
             with stage("apply"):

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from flwr.app import RecordDict
 from msgspec import field
 
-from ..common import RECORD, Body, Packet, Record, from_record, read, to_record
+from ...crypto.encoding import Floats
+from ..common import RECORD, Body, Packet, Record, from_record, read, to_record, view, view_record
 from ..protocol import Report, Shape
 
 
@@ -26,9 +28,8 @@ class SeatState(Record):
 
 
 class Pending(Record):
-    """A client's update, between the exchanges of a round."""
+    """A client's update between the exchanges of a round, but for its values."""
 
-    values: np.ndarray
     extras: list[tuple[int, int]]
     weight: float
     counts: list[int]
@@ -64,13 +65,27 @@ class NodeStateStore:
 
     def get(self, name: str) -> Packet:
         record = self._state.get(f"{RECORD}.{name}")
-        return {} if record is None else from_record(record)
+        return {} if record is None else from_record(record, checksum=False)
 
     def put(self, name: str, packet: Body) -> None:
         if packet == {}:
             self.drop(name)
         else:
-            self._state[f"{RECORD}.{name}"] = to_record(packet)
+            self._state[f"{RECORD}.{name}"] = to_record(packet, checksum=False)
+
+    def pending(self) -> tuple[Pending, Floats] | None:
+        if not (packet := self.get("pending")):
+            return None
+        values: Any = self._state[f"{RECORD}.update"]
+        return read(packet, Pending), view(values["values"])
+
+    def put_pending(self, pending: Pending, values: Floats) -> None:
+        """The values are not copied, so they must never change."""
+        self.put("pending", pending)
+        self._state[f"{RECORD}.update"] = view_record({"values": values})
+
+    def drop_pending(self) -> None:
+        self.drop("pending", "update")
 
     def drop(self, *names: str) -> None:
         for name in names:
@@ -81,7 +96,8 @@ class NodeStateStore:
 
     def drop_keys(self) -> None:
         """The greeting goes too, so that no key can be installed again to reset its nonces."""
-        self.drop("greeting", "seat", "keyring", "pending", "serving")
+        self.drop("greeting", "seat", "keyring", "serving")
+        self.drop_pending()
 
     def _own(self) -> list[str]:
         return [name for name in self._state if name.startswith(f"{RECORD}.")]

@@ -7,7 +7,7 @@ import numpy as np
 from flwr.app import Array, ArrayRecord
 
 from ...crypto.common import InputError, MessageError
-from ..common import log
+from ..common import array_record, as_bytes, log
 from ..interface import Mean, PublicParameters
 from ..model import Arrays, Layout
 from .messages import StoredModel
@@ -24,8 +24,12 @@ class Model:
 
     @classmethod
     def of(cls, layout: Layout, arrays: Arrays) -> "Model":
-        tensors = [arrays[t.name].astype(t.dtype, copy=False).tobytes() for t in layout.tensors]
+        tensors = [as_bytes(arrays[t.name].astype(t.dtype, copy=False)) for t in layout.tensors]
         return cls(layout, 0, tensors, [])
+
+    @classmethod
+    def zeros(cls, layout: Layout) -> "Model":
+        return cls(layout, 0, [bytes(tensor.nbytes) for tensor in layout.tensors], [])
 
     @cached_property
     def arrays(self) -> Arrays:
@@ -35,7 +39,7 @@ class Model:
         }
 
     def record(self) -> ArrayRecord:
-        return ArrayRecord({name: Array(array) for name, array in self.arrays.items()})
+        return array_record({name: Array(array) for name, array in self.arrays.items()})
 
     def advance(self, mean: Mean, terms: PublicParameters, round_: int) -> "Model":
         layout = self.layout
@@ -54,7 +58,7 @@ class Model:
         arrays = layout.add(self.arrays, step, mean.extras[: layout.counters])
         if adaptive:
             self._warn_of_variances(arrays)
-        kept = [moment.astype(layout.dtype, copy=False).tobytes() for moment in moments]
+        kept = [as_bytes(moment.astype(layout.dtype, copy=False)) for moment in moments]
         return Model(layout, round_, Model.of(layout, arrays).tensors, kept)
 
     def _warn_of_variances(self, after: Arrays) -> None:
@@ -76,7 +80,7 @@ class Model:
     @classmethod
     def restore(cls, layout: Layout, stored: StoredModel) -> "Model":
         tensors, moments = stored.tensors, stored.moments
-        sizes = [tensor.size * np.dtype(tensor.dtype).itemsize for tensor in layout.tensors]
+        sizes = [tensor.nbytes for tensor in layout.tensors]
         sizes += [layout.count * layout.dtype.itemsize] * len(moments)
         if [len(data) for data in tensors + moments] != sizes:
             raise MessageError("malformed message: the model does not have the run's tensors")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 from ...crypto.common import derive
@@ -20,6 +21,7 @@ from ..scheme import (
     ThreatModel,
     TopK,
     Transform,
+    ahead,
     check_choice,
     check_flag,
     shared_key_threats,
@@ -38,7 +40,7 @@ def _census(slots: Sequence[int], job: Job) -> Census:
 @dataclass(frozen=True)
 class _Cipher(Cipher):
     masking: str
-    ahead: Ring | None  # What to make masks for in idle time.
+    idle: Ring | None  # What to make masks for in idle time.
 
     def _double(self, job: Job) -> bool:
         if self.masking == "adaptive":
@@ -51,16 +53,17 @@ class _Cipher(Cipher):
         return {"double": _census(job.invited, job).prefers_double(survival)}
 
     def prepare(self, turn: RoundId, seat: PartyContext) -> None:
-        if self.ahead and seat.cache is not None:
+        if self.idle and seat.cache is not None:
             # Before an adaptive choice, only the mask that both kinds need.
             masks = _masks(seat, turn, self.masking == "double")
-            seat.cache["pad"] = Pad(masks, seat.party, self.ahead)
+            seat.cache["pad"] = ahead(partial(Pad, masks, seat.party, self.idle))
 
     def encrypt(self, values: Pieces, job: Job, seat: PartyContext) -> bytes:
         masks = _masks(seat, job.turn, self._double(job))
         if job.picks:
             return masks.encrypt_at(values, seat.party, job.picks.sets[seat.party], job.ring)
-        return masks.encrypt(values, seat.party, job.ring, (seat.cache or {}).pop("pad", None))
+        pad = (seat.cache or {}).pop("pad", None)
+        return masks.encrypt(values, seat.party, job.ring, pad and pad())
 
     def decrypt(self, payload: bytes, slots: Sequence[int], job: Job, seat: PartyContext) -> Pieces:
         masks = _masks(seat, job.turn, self._double(job))
@@ -97,8 +100,8 @@ class Flashe(QuantizedScheme):
         return shared_key_threats("AES-256 is a pseudorandom function", *SPARSE_LEAKS)
 
     def cipher(self, terms: PublicParameters) -> Cipher:
-        ahead = Ring(self.width(terms.clients), terms.layout.count) if self.precompute else None
-        return _Cipher(self.masking or ("adaptive" if terms.sparsity else "double"), ahead)
+        idle = Ring(self.width(terms.clients), terms.layout.count) if self.precompute else None
+        return _Cipher(self.masking or ("adaptive" if terms.sparsity else "double"), idle)
 
 
 SCHEME = Flashe

@@ -13,7 +13,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg, FedProx, Result, Strategy
 
 from ...crypto.common import ConfigError
-from ..common import MESSAGE_BYTES, check_flag, check_number, check_whole, log, unknown
+from ..common import MESSAGE_BYTES, check_flag, check_number, check_whole, log, unknown, view
 from ..interface import Kind, PublicParameters, Transform, check_sharing
 from ..model import Layout, Optimizer
 from ..protocol import File, Model, PeerList, RecordKeys, SessionConfig, registry
@@ -337,7 +337,7 @@ class SecureAggregation(Strategy):
         self, grid: Grid, initial: ArrayRecord, rounds: int, timeout: float
     ) -> tuple[Coordinator, int]:
         """With the first round that the server has not seen to its end."""
-        arrays = {name: array.numpy() for name, array in initial.items()}
+        arrays = {name: view(array) for name, array in initial.items()}
         if not arrays:
             raise ConfigError("initial_arrays is empty. It sets the model's tensors and weights.")
         for name in self._buffers:

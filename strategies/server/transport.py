@@ -27,6 +27,9 @@ from ..common import (
 )
 from ..protocol import Envelope, Refusal, records_digest
 
+_PULLS_A_SECOND = 20
+_LONGEST_PAUSE = 3.0  # Seconds between polls, as in Flower's own `send_and_receive`.
+
 
 class Rejection(NamedTuple):
     node: int
@@ -36,6 +39,34 @@ class Rejection(NamedTuple):
 def _printable(reason: str) -> str:
     """The text may be another party's, and goes into logs."""
     return "".join(c if c.isprintable() else " " for c in reason[:500])
+
+
+def _replies(grid: Grid, messages: Iterable[Message], timeout: float) -> Iterable[Message]:
+    """One at a time where the grid allows it, so that the server never holds all the uploads."""
+    # Asked of the class, since a wrapper may forward unknown names to the grid inside it.
+    if stream := getattr(type(grid), "_stream", None):
+        return stream(grid, messages, timeout=timeout)
+    # Whoever has a grid of their own, or has replaced this method, expects it to be called.
+    if type(grid).__module__.startswith("flwr.") and "send_and_receive" not in vars(grid):
+        return _pulled(grid, list(messages), timeout)
+    return grid.send_and_receive(list(messages), timeout=timeout)
+
+
+def _pulled(grid: Grid, messages: list[Message], timeout: float) -> Iterator[Message]:
+    """As `send_and_receive`. A reply waits at the SuperLink until the last has been absorbed."""
+    waiting, start = list(filter(None, grid.push_messages(messages))), time.monotonic()
+    messages.clear()
+    while True:
+        waited = time.monotonic() - start
+        for message_id in waiting.copy():
+            for reply in grid.pull_messages([message_id]):
+                with suppress(ValueError):
+                    waiting.remove(message_id)
+                yield reply
+        if not waiting or waited >= timeout:
+            return
+        pause = max(waited / 10, len(waiting) / _PULLS_A_SECOND, 0.1)
+        time.sleep(min(pause, _LONGEST_PAUSE, timeout - waited))
 
 
 class Transport:
@@ -100,12 +131,7 @@ class Transport:
                 break
             serial = next(self._serials)  # Its own, since `absorb` may start another exchange.
             again: dict[int, None] = {}
-            messages: Iterable[Message] = map(message, asked)
-            # Asked of the class, since a wrapper may forward unknown names to the grid inside it.
-            if stream := getattr(type(self.grid), "_stream", None):  # One reply at a time.
-                replies = iter(stream(self.grid, messages, timeout=self.timeout))
-            else:  # A SuperLink's grid goes through the messages twice.
-                replies = iter(self.grid.send_and_receive(list(messages), timeout=self.timeout))
+            replies = iter(_replies(self.grid, map(message, asked), self.timeout))
             for reply in (
                 self._previewed(replies, asked, serial, preview)
                 if preview and not accepted

@@ -100,12 +100,12 @@ def test_the_scaling_round_counts_as_set_up(file, tmp_path, monkeypatch):
         task = {"name": "csv", "path": str(file), "label": "y", "site": "site"}
         return run(task=task, rounds=1, out=tmp_path / out)["setup"]["bytes"]
 
-    carried, serialise = [], flower.serialise
+    carried, transmit = [], flower.transmit
 
     def counted(*arguments):
         with monkeypatch.context() as patch:
             patch.setattr(
-                flower, "serialise", lambda m: carried.append(serialise(m)) or carried[-1]
+                flower, "transmit", lambda m: carried.append(flower.serialise(m)) or transmit(m)
             )
             return secure_total(*arguments)
 

@@ -186,3 +186,19 @@ def test_whoever_replaces_send_and_receive_sees_all_of_the_protocols_replies(way
         initial = ArrayRecord([np.zeros(4, np.float32)])
         strategy.start(Wrapper() if way == "wrapper" else grid, initial, num_rounds=1)
     assert len(seen) == grid._messages.total() > 0
+
+
+def test_the_protocol_pulls_one_reply_at_a_time_from_flowers_grids_until_the_timeout(flowers):
+    with LocalGrid(make_app(), 4) as nodes:
+        nodes._loses = lambda party, message: party == 3
+        late = []  # The first reply is not there at the first poll.
+
+        def pull(ids):
+            late.extend(ids)
+            return nodes.pull_messages(ids) if len(late) > 1 else []
+
+        flowers.push_messages, flowers.pull_messages = nodes.push_messages, pull
+        transport, left = Transport(flowers, "run", 0.15), []
+        transport.reject = lambda node, reason: left.append((node, len(nodes._replies)))
+        transport.exchange(nodes.nodes, lambda node: {}, lambda node, packet: None)
+    assert left == [(nodes.nodes[1], 2), (nodes.nodes[2], 1), (nodes.nodes[0], 0)]

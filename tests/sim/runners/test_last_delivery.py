@@ -49,10 +49,10 @@ def test_a_projected_run_counts_the_sums_that_clients_catch_up_on(tmp_path, monk
         assert ours["download_bytes"] == pytest.approx(theirs["download_bytes"], rel=0.03)
 
 
-def test_the_secagg_benchmark_counts_serialisation_in_its_first_figure(monkeypatch):
-    """The clock ticks only when a message is serialised."""
-    serialise, ticks = flower.serialise, []
-    monkeypatch.setattr(flower, "serialise", lambda m: ticks.append(1) or serialise(m))
+def test_the_secagg_benchmark_counts_every_message_in_its_first_figure(monkeypatch):
+    """The clock ticks only when a message is sent."""
+    transmit, ticks = flower.transmit, []
+    monkeypatch.setattr(flower, "transmit", lambda m: ticks.append(1) or transmit(m))
     monkeypatch.setattr("time.process_time", lambda: len(ticks))
     cost = secagg._round({"name": "flashe"}, np.ones((secagg.CLIENTS, 100), np.float32))
     # Ranges, the upload and the sum: three requests to each client, and three replies.

@@ -32,7 +32,7 @@ app = ClientApp()
 @app.train()
 def train(message, context):
     request, vault = unwrap(message.content), NodeStateStore(context.state)
-    update = vault.get("pending").get("values")
+    _, update = vault.pending() or (None, None)
     reply = client.app(message, context)
     if request.get("upload") and not reply.has_error():
         seat, home = vault.get("seat"), Path(context.node_config["model-file"]).parent

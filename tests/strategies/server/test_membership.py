@@ -197,9 +197,8 @@ def test_a_client_opens_neither_a_small_sum_nor_a_second_one():
     def loses(party, round_, request):
         if request["do"] == "finish" and party == 0:
             (entry,), store = request["news"]["sums"], federation.grid.store(0)
-            model = Participant(
-                NodeStateStore(RecordDict(dict(store._state))), store.progress()
-            ).model
+            fork = Participant(NodeStateStore(RecordDict(dict(store._state))), store.progress())
+            model = fork.model
             small, other = (entry | {"slots": to_bitmap(range(n))} for n in (2, 3))
             with pytest.raises(MessageError, match="fewer than min_clients"):
                 model.catch_up(read({"sums": [small]}, News))

@@ -200,7 +200,7 @@ def test_masks_made_ahead_leave_no_aes_for_the_upload_and_never_repeat(
     precompute, online, monkeypatch
 ):
     payloads, streams, inside = [], [], []
-    stream, encrypt = Masks.stream, Masks.encrypt
+    seed, encrypt = Masks._seed, Masks.encrypt
 
     def spy(self, *args):
         before = len(streams)
@@ -208,7 +208,7 @@ def test_masks_made_ahead_leave_no_aes_for_the_upload_and_never_repeat(
         inside.append(len(streams) - before)
         return payloads[-1]
 
-    monkeypatch.setattr(Masks, "stream", lambda self, i: streams.append(i) or stream(self, i))
+    monkeypatch.setattr(Masks, "_seed", lambda self, i: streams.append(i) or seed(self, i))
     monkeypatch.setattr(Masks, "encrypt", spy)
     scheme = {"name": "flashe", "precompute": precompute}
     # Client 0 misses round 2, so the masks that it holds in round 3 are stale.
