@@ -32,6 +32,7 @@ GLOVE = Download(
 )
 WIDTHS = (25, 50, 100, 200)
 _MOST_WORDS = 40
+_SAMPLE = "sent140_sample.csv.gz"
 _TOKEN = re.compile(
     r"(?P<url>https?://\S+|www\.\S+)|(?P<user>@\w+)|(?P<number>\d+(?:[.,:]\d+)*)|(?P<hashtag>#)"
     r"|<[a-z]+>|[^\W\d_]+|\S"
@@ -64,6 +65,18 @@ def _records(path: Path) -> Iterator[tuple[str, str, str]]:
             if len(row) != 3 or row[1] not in ("0", "1"):
                 raise ValueError(f"row {line} is not a user, a label of 0 or 1, and a text")
             yield row[0], row[1], row[2]
+
+
+def _source(download: bool) -> Path:
+    whole = data_folder() / "sent140" / "trainingandtestdata.zip"
+    sample = whole.with_name(_SAMPLE)
+    return sample if sample.exists() and not whole.exists() else obtain(whole, TWEETS, download)
+
+
+def records(download: bool) -> list[tuple[str, str, str]]:
+    """Each tweet's user, label and text, for a model with a tokeniser of its own."""
+    with reading(path := _source(download)):
+        return list(_records(path))
 
 
 def _vectors(path: Path, width: int, wanted: Container[str]) -> dict[str, NDArray[np.float32]]:
@@ -115,10 +128,8 @@ def _parse(tweets: Path, glove: Path, width: int) -> Arrays:
 def load(width: int | None, min_tweets: int, download: bool) -> tuple[Corpus, Tensor]:
     """The tweets, and the vectors that their words index."""
     folder = data_folder() / "sent140"
-    tweets, sample = folder / "trainingandtestdata.zip", folder / "sent140_sample.csv.gz"
+    tweets, sample = _source(download), folder / _SAMPLE
     glove, narrow = folder / "glove.twitter.27B.zip", folder / "glove_twitter_25d_subset.npz"
-    if not tweets.exists():
-        tweets = sample if sample.exists() else obtain(tweets, TWEETS, download)
     if not glove.exists():
         usable = narrow.exists() and width in (None, 25)
         glove = narrow if usable else obtain(glove, GLOVE, download)

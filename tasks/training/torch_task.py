@@ -151,6 +151,9 @@ class _Own(Supervised):
         self._norms = [part for part in self._model.modules() if isinstance(part, _BatchNorm)]
         self._state = ModuleState(self._model, self.buffers & self._shared.keys())
         self._reported = set[str]()
+        for training in (True, False):  # What only follows the mode deserves no warning.
+            self._model.train(training)
+            self._reported |= self._state.restore()
         self._takes_labels = batches.takes_labels(self._model)
         narrow = next(self._model.parameters()).dtype == torch.bfloat16
         self._floats = torch.bfloat16 if narrow else torch.float32
