@@ -10,7 +10,7 @@ from ..bigint import gmp
 from ..common import ConfigError, InputError, MessageError, counted
 from ..encoding import decode
 from . import core
-from .public import EncryptedArray, PublicKey
+from .public import EncryptedArray, PublicKey, import_phe
 
 _MAGIC = b"PAS\x01"
 
@@ -68,9 +68,7 @@ class PrivateKey:
 
     def to_phe(self) -> Any:
         """The same key as a `phe.PaillierPrivateKey`."""
-        from phe import PaillierPrivateKey
-
-        return PaillierPrivateKey(self.public.to_phe(), self.p, self.q)
+        return import_phe().PaillierPrivateKey(self.public.to_phe(), self.p, self.q)
 
     @classmethod
     def from_phe(cls, key: Any, **settings: Any) -> Self:

@@ -30,6 +30,15 @@ _OPERATORS = {
 Axes = int | tuple[int, ...] | None
 
 
+def import_phe() -> Any:
+    try:
+        import phe
+    except ModuleNotFoundError as error:
+        error.msg = "to_phe and from_phe need phe. Install blindsum with its extra 'phe'."
+        raise
+    return phe
+
+
 @dataclass(frozen=True, repr=False)
 class PublicKey:
     """The modulus, and this process's settings for using it. Keys are equal if their moduli are.
@@ -107,9 +116,7 @@ class PublicKey:
 
     def to_phe(self) -> Any:
         """The same key as a `phe.PaillierPublicKey`."""
-        from phe import PaillierPublicKey
-
-        return PaillierPublicKey(self.n)
+        return import_phe().PaillierPublicKey(self.n)
 
     @classmethod
     def from_phe(cls, key: Any, **settings: Any) -> Self:
@@ -307,24 +314,19 @@ class EncryptedArray:
 
     def to_phe(self) -> Any:
         """An object array of `phe.EncryptedNumber`, or one of them if there are no axes."""
-        from phe import EncryptedNumber
-
+        number = import_phe().EncryptedNumber
         array = self._at_scale(-(-self.scale // 4) * 4)  # phe's exponents are powers of 16.
         key, exponent = self.public.to_phe(), -array.scale // 4
         if array._bound > key.max_int:
             raise InputError("The values could pass n/3, the most that phe decodes.")
-        numbers = [EncryptedNumber(key, int(c), exponent) for c in array._ciphertexts()]
+        numbers = [number(key, int(c), exponent) for c in array._ciphertexts()]
         return objects(numbers, self.shape)[()]
 
     @classmethod
     def from_phe(cls, public: PublicKey, numbers: Any, *, bits: int = 64) -> Self:
         """phe's numbers carry no bound: `bits` promises that all are below 2**bits in magnitude."""
-        from phe import EncryptedNumber
-
-        numbers = np.asarray(numbers, object)
-        if not all(
-            isinstance(x, EncryptedNumber) and x.public_key.n == public.n for x in numbers.flat
-        ):
+        number, numbers = import_phe().EncryptedNumber, np.asarray(numbers, object)
+        if not all(isinstance(x, number) and x.public_key.n == public.n for x in numbers.flat):
             raise InputError("from_phe takes phe's EncryptedNumbers, all under the key given.")
         scale = max([0, *(-4 * x.exponent for x in numbers.flat)])
         bound = _declared_bound(public, bits, scale)

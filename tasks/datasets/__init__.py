@@ -1,12 +1,13 @@
 """Fetches and reads the public data sets, and turns one into a task (`corpus`)."""
 
-from . import cifar, idx, plays, tweets
-from .corpus import Corpus, assemble
+from . import cifar, idx, plays, tweets, vision
+from .corpus import Corpus, Subsets, assemble
 from .files import Download, cached, data_folder, obtain, read_npz, reading
 
 __all__ = [
     "Corpus",
     "Download",
+    "Subsets",
     "assemble",
     "cached",
     "cifar",
@@ -17,4 +18,5 @@ __all__ = [
     "read_npz",
     "reading",
     "tweets",
+    "vision",
 ]

@@ -1,4 +1,4 @@
-"""Reads CIFAR-10 in its binary form, from the unpacked folder or straight from the archive."""
+"""Reads CIFAR-10: its binary form where that is present, and otherwise torchvision's."""
 
 import tarfile
 from pathlib import Path
@@ -13,9 +13,9 @@ from .corpus import Corpus
 from .files import Download, cached, data_folder, obtain, reading
 
 ARCHIVE = Download(
-    "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
+    "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",
     180_000_000,
-    "md5:c32a1d4ab5d03f1284b67883e8d87530",
+    "md5:c58f30108f718f92721af3b95e74349a",
 )
 _FOLDER = "cifar-10-batches-bin"
 _BATCHES = (*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin")
@@ -41,21 +41,47 @@ def _unpack(path: Path) -> Arrays:
     return batches
 
 
-def load(download: bool) -> Corpus:
-    folder, batches = data_folder() / _FOLDER, {}
+def _binary(root: Path) -> list[Rows] | None:
+    folder, archive, batches = root / _FOLDER, root / "cifar-10-binary.tar.gz", {}
     if all((folder / name).exists() for name in _BATCHES):
         for name in _BATCHES:
             with reading(folder / name):
                 batches[name] = _records((folder / name).read_bytes())
-    else:
-        others = f" (or the {_FOLDER} that it holds)"
-        archive = obtain(folder.with_name("cifar-10-binary.tar.gz"), ARCHIVE, download, others)
+    elif archive.exists():
         batches = cached("cifar10", [archive], lambda: _unpack(archive))
+    else:
+        return None
     sets = []
     for names in (_BATCHES[:-1], _BATCHES[-1:]):
         records = torch.from_numpy(np.concatenate([batches[name] for name in names]))
         sets.append(Rows(records[:, 1:].unflatten(1, (3, 32, 32)), records[:, 0].long()))
-    count, remark = sum(len(batch) for batch in batches.values()), None
+    return sets
+
+
+def _pickled(root: Path, download: bool) -> list[Rows]:
+    """torchvision unpickles only files that have the publisher's checksums."""
+    from torchvision.datasets import CIFAR10, utils
+
+    if not (folder := root / CIFAR10.base_folder).exists():
+        archive = obtain(root / CIFAR10.filename, ARCHIVE, download, f" (or {_FOLDER})")
+        with reading(archive):
+            if not utils.check_integrity(archive, CIFAR10.tgz_md5):
+                raise ValueError("its checksum is wrong")
+            utils.extract_archive(archive)
+    with reading(folder):
+        try:
+            sets = [CIFAR10(root, train) for train in (True, False)]
+        except RuntimeError:
+            raise ValueError("a batch is missing, or its checksum is wrong") from None
+    return [
+        Rows(torch.from_numpy(s.data).permute(0, 3, 1, 2), torch.tensor(s.targets)) for s in sets
+    ]
+
+
+def load(download: bool, root: Path | None = None) -> Corpus:
+    root = root or data_folder()
+    train, test = _binary(root) or _pickled(root, download)
+    count, remark = len(train.targets) + len(test.targets), None
     if count < _WHOLE * len(_BATCHES):
         remark = f"The data is a sample of CIFAR-10: {count:,} of 60,000 images."
-    return Corpus(sets[0], sets[1], remark=remark)
+    return Corpus(train, test, remark=remark)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from ..interface import DataError, Federation, Indices, check_flag, check_number, partition
@@ -30,6 +29,32 @@ class Corpus:
         return cls(_pick(rows, kept), _pick(rows, ~kept), owners, remark)
 
 
+@dataclass(frozen=True)
+class Subsets:
+    """The most training and test rows that a task uses."""
+
+    subset: int | None
+    test_subset: int | None
+
+    def __post_init__(self) -> None:
+        for name, rows in vars(self).items():
+            if rows is not None:
+                check_number(name, rows, 1, whole=True)
+
+    def draw(self, train: int, test: int) -> tuple[Indices | slice, Indices | slice, str | None]:
+        """Which of so many training and test rows, and what a result must say of that."""
+        chosen: list[Indices | slice] = []
+        cuts = []
+        for size, count, kind in (self.subset, train, "training"), (self.test_subset, test, "test"):
+            if size and size < count:
+                # Not the run's seed: runs with different seeds must be scored on the same rows.
+                chosen.append(np.sort(np.random.default_rng(0).permutation(count)[:size]))
+                cuts.append(f"{size:,} of {count:,} {kind} rows")
+            else:
+                chosen.append(slice(None))
+        return chosen[0], chosen[1], f"A subset is used: {' and '.join(cuts)}." if cuts else None
+
+
 def assemble(
     load: Callable[[], Corpus],
     model: Callable[[], nn.Module],
@@ -42,33 +67,19 @@ def assemble(
     **settings: Any,
 ) -> Supervised:
     """The settings are checked before `load` runs, since it may take minutes."""
-    for name, rows in (("subset", subset), ("test_subset", test_subset)):
-        if rows is not None:
-            check_number(name, rows, 1, whole=True)
     check_flag("validation", validation)
-    recipe, corpus = Recipe(**settings), load()
+    subsets, recipe, corpus = Subsets(subset, test_subset), Recipe(**settings), load()
     if validation:
         remark = f"{corpus.remark or ''} Scores are on every tenth training row, which is held out."
         corpus = Corpus.holding_out(corpus.train, corpus.owners, remark.strip())
-    train, test, owners, cuts = corpus.train, corpus.test, corpus.owners, []
-    if subset and subset < (count := len(train.targets)):
-        chosen = _sample(count, subset)
-        train, owners = _pick(train, chosen), None if owners is None else owners[chosen]
-        cuts.append(f"{subset:,} of {count:,} training rows")
-    if test_subset and test_subset < (count := len(test.targets)):
-        test = _pick(test, _sample(count, test_subset))
-        cuts.append(f"{test_subset:,} of {count:,} test rows")
+    rows, test_rows, cuts = subsets.draw(len(corpus.train.targets), len(corpus.test.targets))
+    train, test = _pick(corpus.train, rows), _pick(corpus.test, test_rows)
+    owners = None if corpus.owners is None else corpus.owners[rows]
     parts = partition(train.targets.numpy(), federation, owners)
     task = kind(model, train, test, parts, federation, recipe)
-    remarks = [corpus.remark, cuts and f"A subset is used: {' and '.join(cuts)}."]
-    task.remark = " ".join(filter(None, remarks)) or None
+    task.remark = " ".join(filter(None, [corpus.remark, cuts])) or None
     return task
 
 
-def _sample(count: int, size: int) -> Indices:
-    # Not the run's seed: runs with different seeds must be scored on the same rows.
-    return np.sort(np.random.default_rng(0).permutation(count)[:size])
-
-
 def _pick(rows: Rows, which: Any) -> Rows:
-    return Rows(*(tensor[torch.from_numpy(which)] for tensor in rows))
+    return Rows(*(tensor[which] for tensor in rows))

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,6 +35,9 @@ _ROLE_IDS = {c: i for i, c in enumerate(" !\"&'(),-.0123456789:;>?[]}" + _LETTER
 _OTHER, _START, _END = 80, 81, 82
 ROLE_SYMBOLS, _ROLE_STEPS = 83, 80
 _ROLES = 1129
+# `_checksum` of the roles as LEAF's split of Project Gutenberg's no. 100 gives them, in 4,226,158
+# rows. It was not computed from the file at ROLES, so a mismatch is reported and not refused.
+_ROLES_SHA256 = "9eea822fb9db22d9f778abc7b25bd9047a16b5c784970ba0aef017a3731c2198"
 
 
 def _rows(windows: NDArray[np.uint8], padded: bool) -> Rows:
@@ -89,6 +93,12 @@ def _read_json(path: Path) -> Arrays:
         return _stack([_windows(roles[role]["text"]) for role in sorted(roles)])
 
 
+def _checksum(arrays: Arrays) -> str:
+    """Of the texts alone, so the same for either file, and for any names and order of the roles."""
+    roles = np.split(arrays["windows"], np.flatnonzero(np.diff(arrays["owners"])) + 1)
+    return hashlib.sha256(b"".join(sorted(role.tobytes() for role in roles))).hexdigest()
+
+
 def by_role(download: bool) -> Corpus:
     folder = data_folder() / "shakespeare"
     table, packed = folder / "shakespeare.csv", folder / "leaf_by_role.json.gz"
@@ -99,6 +109,8 @@ def by_role(download: bool) -> Corpus:
     roles, remark = arrays["owners"][-1] + 1, None
     if roles < _ROLES:
         remark = f"The data is a sample of LEAF's Shakespeare: {roles:,} of {_ROLES:,} roles."
+    elif _checksum(arrays) != _ROLES_SHA256:
+        remark = "The data differs from LEAF's Shakespeare: the checksum of its texts is wrong."
     return Corpus.holding_out(_rows(arrays["windows"], True), arrays["owners"], remark)
 
 

@@ -1,5 +1,6 @@
 """Local training and scoring with torch, of the built-in networks or of a user's own."""
 
+from .batches import Pairs
 from .local_round import LocalRound
 from .models import NextCharacter, Sentiment, alexnet, femnist_cnn, mlp, resnet20
 from .supervised import PADDING, Recipe, Rows, Supervised
@@ -9,6 +10,7 @@ __all__ = [
     "PADDING",
     "LocalRound",
     "NextCharacter",
+    "Pairs",
     "Recipe",
     "Rows",
     "Sentiment",

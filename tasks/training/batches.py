@@ -15,8 +15,10 @@ Collate = Callable[[list[Any]], Any]
 _FORMS = "a Dataset of (input, target) pairs or of dicts, or a tuple (inputs, targets) of arrays"
 
 
-class _Pairs:
-    def __init__(self, inputs: Tensor, targets: Tensor) -> None:
+class Pairs:
+    """A Dataset whose targets are at hand, while its inputs may be read one by one."""
+
+    def __init__(self, inputs: Any, targets: Tensor) -> None:
         self.inputs, self.targets = inputs, targets
 
     def __len__(self) -> int:
@@ -45,7 +47,7 @@ def as_dataset(name: str, data: Any, collate: Collate | None) -> Any:
     if isinstance(data, tuple) and len(data) == 2 and all(hasattr(x, "shape") for x in data):
         if len(data[0]) != len(data[1]):
             raise DataError(f"{name} has {len(data[0])} inputs and {len(data[1])} targets.")
-        data = _Pairs(_tensor(name, data[0]), _tensor(name, data[1], torch.int64))
+        data = Pairs(_tensor(name, data[0]), _tensor(name, data[1], torch.int64))
     if isinstance(data, DataLoader):
         raise DataError(f"{name} is a DataLoader. Give its .dataset, and set batch_size.")
     sized = hasattr(data, "__len__") and hasattr(data, "__getitem__")
@@ -120,7 +122,7 @@ def labels(data: Any, federation: Federation, collate: Collate | None) -> Any:
     """Each row's class, for a partition that needs it."""
     if federation.partition["name"] == "iid":
         return np.zeros(len(data))
-    if isinstance(data, _Pairs):
+    if isinstance(data, Pairs):
         found = data.targets.cpu().numpy()
     else:
         rows = (

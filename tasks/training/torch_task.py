@@ -85,7 +85,9 @@ class TorchTask:
         train = list((self._divided() or {"train": self.train}).values())
         return train, self.test, [tensor for tensor in weights if not tensor.requires_grad]
 
-    def _build(self, federation: Federation, training: Mapping[str, Any], total: Total) -> Task:
+    def _build(
+        self, federation: Federation, training: Mapping[str, Any], total: Total | None = None
+    ) -> Task:
         given = {**(self._divided() or {"train": self.train}), "test": self.test}
         sets, problems = {}, []
         for name, data in given.items():
@@ -157,6 +159,10 @@ class _Own(Supervised):
         self._takes_labels = batches.takes_labels(self._model)
         narrow = next(self._model.parameters()).dtype == torch.bfloat16
         self._floats = torch.bfloat16 if narrow else torch.float32
+
+    @property
+    def _data(self) -> object:
+        return self._own._data
 
     def _write(self, arrays: Arrays) -> None:
         if changed := self._state.restore() - self._reported:

@@ -1,6 +1,7 @@
 import math
 import operator
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -287,3 +288,9 @@ def test_a_pickled_array_opens_on_a_cpu_with_other_limbs(public, private, monkey
     array = pickle.loads(saved)
     assert np.array_equal(private.decrypt(array), 2 * x)
     assert not array._fresh
+
+
+def test_without_phe_its_conversions_name_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "phe", None)
+    with pytest.raises(ImportError, match="extra 'phe'"):
+        EncryptedArray.from_phe(None, [])

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import pickle
 import struct
 import tarfile
 import zipfile
@@ -54,6 +55,13 @@ def tarred(files):
 
 def cifar_files():
     return {f"cifar-10-batches-bin/{name}": cifar_batch(4) for name in BATCHES}
+
+
+def cifar_pickles():
+    batch = {"data": images(4, 3072), "labels": labels(4).tolist()}
+    files = {name.removesuffix(".bin"): batch for name in BATCHES}
+    files["batches.meta"] = {"label_names": list("abcdefghij")}
+    return {f"cifar-10-batches-py/{name}": pickle.dumps(value) for name, value in files.items()}
 
 
 def zipped(files):

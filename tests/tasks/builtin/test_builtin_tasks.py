@@ -12,6 +12,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pytest
 import torch
+from PIL import Image
+from torchvision import datasets
 
 from blindsum.sim.config.composition import compose
 from blindsum.tasks.builtin import fashion_mnist, femnist, mnist
@@ -92,7 +94,7 @@ def server():
 @pytest.fixture
 def publisher(server, monkeypatch):
     for module, name, content in [
-        (cifar, "ARCHIVE", p.tarred(p.cifar_files() | {"../outside": b"x"})),
+        (cifar, "ARCHIVE", p.tarred(p.cifar_pickles())),
         (femnist, "TABLE", p.femnist_table()),
         (plays, "ROLES", p.table(p.role_rows()).encode()),
         (plays, "TINY", p.TEXT.encode()),
@@ -100,6 +102,14 @@ def publisher(server, monkeypatch):
         (tweets, "GLOVE", p.glove_archive()),
     ]:
         monkeypatch.setattr(module, name, server.offer(getattr(module, name), content))
+    sums = [[n.split("/")[1], hashlib.md5(v).hexdigest()] for n, v in p.cifar_pickles().items()]
+    for name, value in {
+        "train_list": sums[:5],
+        "test_list": sums[5:6],
+        "meta": datasets.CIFAR10.meta | {"md5": sums[6][1]},
+        "tgz_md5": cifar.ARCHIVE.checksum.removeprefix("md5:"),
+    }.items():
+        monkeypatch.setattr(datasets.CIFAR10, name, value)
     checks = {}
     for name, content in p.idx_files().items():
         packed = server.files[f"{name}.gz"] = gzip.compress(content)
@@ -217,10 +227,23 @@ def test_mnist_alone_has_the_papers_clients_and_the_user_may_choose_others():
     assert (chosen["clients"], chosen["partition"]) == (7, {"name": "iid"})
 
 
-@pytest.mark.parametrize("unpacked", [False, True])
-def test_cifar_records_become_planes_of_colour(unpacked, publisher, data):
-    put(data, p.cifar_files() if unpacked else {})
-    corpus = cifar.load(not unpacked)
+def test_cifars_download_is_the_one_that_torchvision_takes():
+    theirs = datasets.CIFAR10.url, f"md5:{datasets.CIFAR10.tgz_md5}"
+    assert (cifar.ARCHIVE.url, cifar.ARCHIVE.checksum) == theirs
+
+
+CIFAR_FORMS = {
+    "download": {},
+    "torchvision": p.cifar_pickles(),
+    "binary": p.cifar_files(),
+    "archive": {"cifar-10-binary.tar.gz": p.tarred(p.cifar_files() | {"../outside": b"x"})},
+}
+
+
+@pytest.mark.parametrize("form", CIFAR_FORMS)
+def test_cifar_records_become_planes_of_colour(form, publisher, data):
+    put(data, CIFAR_FORMS[form])
+    corpus = cifar.load(form == "download")
     np.testing.assert_array_equal(corpus.test.inputs, p.images(4, 3072).reshape(4, 3, 32, 32))
     assert corpus.train.targets.tolist() == [0, 1, 2, 3] * 5
     assert "24 of 60,000" in corpus.remark
@@ -246,6 +269,19 @@ def test_leafs_sliding_rows_join_up_into_the_roles_texts(data):
         for owner, text in enumerate(p.ROLES.values()):
             targets = arrays["windows"][arrays["owners"] == owner, 1:]
             assert "".join(letters[i] for i in targets.ravel()) == text + "$"
+
+
+def test_a_changed_letter_in_shakespeare_shows_in_the_remark(data, monkeypatch):
+    def remark(roles):
+        text = json.dumps({role: {"text": text} for role, text in roles.items()})
+        put(data, {"shakespeare/leaf_by_role.json.gz": gzip.compress(text.encode())})
+        return plays.by_role(False).remark
+
+    put(data, {"a.csv": p.table(p.role_rows()).encode()})
+    monkeypatch.setattr(plays, "_ROLES", 3)
+    monkeypatch.setattr(plays, "_ROLES_SHA256", plays._checksum(plays._read_table(data / "a.csv")))
+    assert remark(dict(zip("cba", p.ROLES.values(), strict=True))) is None
+    assert "checksum" in remark(p.ROLES | {"ROLE_0": p.ROLES["ROLE_0"].replace("q", "k", 1)})
 
 
 def test_padding_is_not_scored(data):
@@ -347,6 +383,8 @@ DAMAGED = [
     ("mnist", IMAGES, p.idx(p.images(59, 28, 28)), "not 28x28 images with labels"),
     ("cifar10_alexnet", "cifar-10-binary.tar.gz", p.tarred({}), "lacks cifar-10-batches-bin"),
     ("cifar10_alexnet", "cifar-10-binary.tar.gz", p.tarred(p.cifar_files())[:9000], "Cannot read"),
+    ("cifar10_alexnet", "cifar-10-python.tar.gz", p.tarred({}), "its checksum is wrong"),
+    ("cifar10_alexnet", "cifar-10-batches-py/test_batch", b"", "a batch is missing"),
     ("femnist", "femnist/train-00000-of-00001.parquet", b"not a table", "Cannot read"),
     ("femnist", "femnist/train-00000-of-00001.parquet", p.femnist_table(27), "not 28x28"),
     ("femnist", "femnist/femnist_400_writers.npz", b"text", "not a zip file"),
@@ -371,3 +409,78 @@ def test_a_damaged_file_is_refused_with_the_reason(name, path, content, reason, 
     put(data, {path: content})
     with pytest.raises(DataError, match=reason):
         build(name)
+
+
+def pictures(folder, colours, count=5):
+    """A folder for each class, with plain images of mixed sizes, modes and formats."""
+    for name, colour in colours.items():
+        (folder / name).mkdir(parents=True)
+        (folder / name / "._0.png").write_bytes(b"macOS")
+        for n in range(count):
+            mode, suffix = [("RGB", "JPG"), ("RGBA", "png"), ("P", "png")][n % 3]
+            image = Image.new("RGB", (20 + n, 30), colour).convert(mode)
+            image.save(folder / name / f"{n}.{suffix}")
+
+
+def vision(**changes):
+    return build("torchvision", **{"model": "squeezenet1_1", "download": False} | changes)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "raw", "options"),
+    [("mnist", "MNIST/raw/", {}), ("EMNIST", "EMNIST/raw/emnist-digits-", {"split": "digits"})],
+)
+def test_a_torchvision_set_keeps_its_splits_and_labels(dataset, raw, options, data):
+    test = "test" if options else "t10k"
+    put(data, {raw + name.replace("t10k", test): value for name, value in p.idx_files().items()})
+    task = vision(dataset=dataset, options=options, partition="label", clients=10, test_subset=7)
+    image, label = task._training[13]
+    red = (p.images(60, 28, 28)[13] / 255 - 0.485) / 0.229
+    np.testing.assert_allclose(image[0], red, atol=1e-5)
+    assert (label, task.initial()["classifier.1.bias"].shape) == (3, (10,))
+    assert task.remark.endswith("7 of 20 test rows.")
+
+
+def test_torchvisions_task_takes_cifar_in_the_binary_form(data):
+    put(data, p.cifar_files())
+    task = vision(augment=True, steps=1)
+    assert np.isfinite(task.score(task.train(task.initial(), 0, 1).arrays)["loss"])
+    assert (len(task._training), len(task._testing)) == (20, 4)
+
+
+@pytest.mark.parametrize(("parts", "tested"), [(["."], 1), (["train", "val"], 10)])
+def test_a_folder_of_images_has_a_class_for_each_subfolder(parts, tested, data):
+    for part in parts:
+        pictures(data / "own" / part, {"blue": "blue", "red": "red"})
+    task = vision(dataset="ImageFolder", root=data / "own", size=32)
+    assert len(task._testing) == tested
+    for image, label in map(task._training.__getitem__, range(len(task._training))):
+        assert (image.shape, image.mean((1, 2)).argmax()) == ((3, 32, 32), 2 - 2 * label)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"dataset": "cifar-10"}, "It has CIFAR10"),
+        ({"model": "resnet"}, "It has resnet"),
+        ({"dataset": "SVHN"}, "cannot open SVHN in .*not found"),
+        ({"dataset": "EMNIST"}, "missing 1 required.*split.*task.options"),
+        ({"dataset": "SVHN", "options": {"split": "extra"}}, "cannot hold split"),
+        ({"dataset": "ImageFolder"}, "needs task.root"),
+        ({"dataset": "ImageFolder", "root": "odd"}, "'green' is in only one"),
+        ({"dataset": "ImageFolder", "root": "odd/train", "size": 4}, "see task.size"),
+        ({"dataset": "ImageFolder", "root": "odd/test"}, "too few images"),
+        ({"dataset": "ImageFolder", "root": "broken"}, r"Cannot read image 5.*5x\.png"),
+    ],
+)
+def test_what_torchvision_cannot_serve_is_refused_with_the_cause(
+    changes, message, data, monkeypatch
+):
+    monkeypatch.chdir(data)
+    pictures(data / "odd/train", {"blue": "blue", "red": "red"})
+    pictures(data / "odd/test", {"blue": "blue", "red": "red", "green": "green"}, 1)
+    pictures(data / "broken", {"blue": "blue", "red": "red"})
+    put(data, {"broken/blue/5x.png": b"text"})
+    with pytest.raises(DataError, match=message):
+        task = vision(**changes)
+        [task._training[row] for row in range(len(task._training))]
