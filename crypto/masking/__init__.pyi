@@ -1,6 +1,6 @@
 from . import scalar_sum
 from .falkor import KEY_BYTES, Masking, derive_seed, new_key
-from .falkor_funnel import Funnel
+from .falkor_funnel import Funnel, read_upload
 from .falkor_gpu import find_gpu
 from .falkor_stream import SEED_BYTES, Stream
 from .flashe import Census, Masks, Pad, terms
@@ -22,6 +22,7 @@ __all__ = [
     "derive_seed",
     "find_gpu",
     "new_key",
+    "read_upload",
     "scalar_sum",
     "terms",
 ]

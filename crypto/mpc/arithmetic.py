@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from . import wide
 from .party import Opening, Program, ShareParty, Words, word
 
 OFFSET = 1 << 62
@@ -34,11 +35,12 @@ class Masked:
         return -self.mask if self.wrap is None else self.wrap[0] * self.wrap[1] - self.mask
 
     def __mul__(self, other: "Masked") -> Words:
-        """A share of the product, with no exchange. A length of 1 broadcasts."""
-        party = self.party
-        product = self.public * (other.rest + party.public(other.public))
+        return products((self, other))
+
+    def _partial(self, other: "Masked") -> Words:
+        """A share of the product, less that of the two masks."""
+        product = self.public * (other.rest + self.party.public(other.public))
         product += other.public * self.rest
-        product += party.dealt(product, lambda: self.mask * other.mask)
         if other is self:
             return product - np.uint64(2) * self._cross(other, product)
         # The two gates' product is a multiple of 2**64.
@@ -49,6 +51,22 @@ class Masked:
             return np.uint64(0)
         gate, top = self.wrap
         return gate * self.party.dealt(like, lambda: top * other.mask, half=True)
+
+
+def products(*pairs: tuple[Masked, Masked], blur_bits: int = 0) -> Words:
+    """A share of the sum of these products, with no exchange. A length of 1 broadcasts.
+
+    It is as fit to publish as `blur` would make it.
+    """
+    party, (total, *others) = pairs[0][0].party, (a._partial(b) for a, b in pairs)
+    for other in others:
+        total += other
+
+    def masks() -> Words:
+        return sum((a.mask * b.mask for a, b in pairs), _noise(party, total.size, blur_bits))
+
+    total += party.dealt(total, masks)
+    return total
 
 
 @dataclass(frozen=True, repr=False)
@@ -113,14 +131,27 @@ def blind(party: ShareParty, *shares: Words) -> Program[list[Blinded]]:
     return [Blinded(party, c, r) for c, r in zip(opened, masks, strict=True)]
 
 
+def blind_numbers(
+    party: ShareParty, share: wide.Numbers
+) -> Program[tuple[wide.Numbers, wide.Numbers]]:
+    """Open wide numbers under fresh masks. Returns what was opened, and shares of the masks."""
+    masks = party.random_numbers(len(share))
+    (opened,) = yield [Opening(wide.to_limbs(share + masks))]
+    return wide.from_limbs(opened), masks
+
+
+def _noise(party: ShareParty, count: int, bits: int) -> Words:
+    if not bits:
+        return np.zeros(count, np.uint64)
+    return (party.noise(count) & word((1 << bits) - 1)) - word(1 << bits >> 1)
+
+
 def blur(party: ShareParty, share: Words, bits: int) -> Words:
     """Make a share fit to publish: fresh, and with its lowest `bits` drowned in uniform noise.
 
     The low bits of a product would tell of its factors.
     """
-    noise = party.random(share)
-    low, middle = word((1 << bits) - 1), word(1 << bits >> 1)
-    return share + party.dealt(share, lambda: (noise & low) - middle)
+    return share + party.dealt(share, lambda: _noise(party, share.size, bits))
 
 
 def publish(party: ShareParty, share: Words) -> Program[Words]:

@@ -6,7 +6,8 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from .arithmetic import Blinded, Masked
+from . import wide
+from .arithmetic import Blinded, Masked, blind_numbers
 from .party import Opening, Program, ShareParty, Words, word
 
 _ONE = np.uint64(1)
@@ -46,11 +47,16 @@ def _or_of_four(party: ShareParty, share: Words, stride: int) -> Program[Words]:
     return result
 
 
-def _smear(party: ShareParty, share: Words) -> Program[Words]:
-    """Set every bit below the highest that is set, in three exchanges."""
-    for stride in (1, 4, 16):
+def _smear(party: ShareParty, share: Words, strides: Sequence[int] = (1, 4, 16)) -> Program[Words]:
+    """Set every bit below the highest that is set. Three exchanges cover 64 bits, and two 16."""
+    for stride in strides:
         share = yield from _or_of_four(party, share, stride)
     return share
+
+
+def _highest_among(smeared: Words, places: Words | np.uint64) -> Words:
+    """An XOR share of whether the highest bit that is set lies in one of these public places."""
+    return np.bitwise_count((smeared ^ smeared >> _ONE) & places) & _ONE
 
 
 def _bit(party: ShareParty, mask: Words, position: int) -> Words:
@@ -91,6 +97,35 @@ def is_negative(x: Blinded) -> Program[tuple[Words, Masked]]:
     differ = party.public(public) ^ bits
     smeared = yield from _smear(party, differ << _ONE)
     # The lower 63 bits borrow if the public word has a 0 at the first place where they differ.
-    borrow = np.bitwise_count((smeared ^ smeared >> _ONE) & ~(public << _ONE)) & _ONE
+    borrow = _highest_among(smeared, ~(public << _ONE))
     opened, mask = yield from _open_bits(party, differ >> np.uint64(63) ^ borrow)
     return opened & _ONE, Masked(party, np.zeros_like(mask), -_bit(party, mask, 0))
+
+
+def any_negative(party: ShareParty, *shares: wide.Numbers) -> Program[Words]:
+    """For each place in up to four rows of wide numbers, whether any is negative.
+
+    It takes seven exchanges, and gives the answer as an XOR share.
+    """
+    opened, masks = yield from blind_numbers(party, np.concatenate(shares))
+    places = range(0, wide.BITS, 64)
+
+    def lower(numbers: wide.Numbers) -> Words:
+        return np.concatenate([wide.window(numbers << 1, place) for place in places])
+
+    public, top = lower(opened), wide.window(opened, wide.BITS - 1)
+    bits = party.dealt(public, lambda: lower(masks), xor=True)
+    sign = party.public(top) ^ party.dealt(top, lambda: wide.window(masks, wide.BITS - 1), xor=True)
+    # As in `is_negative`, for each word. Two bits say which of the two is greater there, and the
+    # highest of all those bits decides.
+    smeared = yield from _smear(party, party.public(public) ^ bits)
+    verdicts = _highest_among(smeared, ~public) << _ONE | _highest_among(smeared, public)
+    smeared = yield from _smear(party, _side_by_side(verdicts, len(places), 2), (1, 4))
+    sign ^= _highest_among(smeared, word(0xAAAA))
+    return (yield from _or_of_four(party, _side_by_side(sign & _ONE, len(shares), 1), 1)) & _ONE
+
+
+def _side_by_side(fields: Words, rows: int, width: int) -> Words:
+    """The rows' fields of `width` bits in one word for each column, the first row's lowest."""
+    shifts = np.arange(0, rows * width, width, np.uint64)[:, None]
+    return np.bitwise_or.reduce(fields.reshape(rows, -1) << shifts)

@@ -6,29 +6,35 @@ Values are divided by their public limit, so that a mean lies in [-1, 1]. It has
 import math
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
-from ..common import ConfigError, InputError, check_number, check_whole
-from .arithmetic import Blinded, blind, blur, publish
+from ..common import ConfigError, check_number, check_whole
+from .arithmetic import Blinded, Masked, blind, blur, products
 from .bits import is_negative, lookup
-from .curve import DEGREE, Piece, pieces
-from .party import Program, ShareParty, Words, bits_for, out_of_range, together, word
+from .curve import Piece, pieces
+from .party import Program, ShareParty, Words, bits_for, together, word
 
-SPAN = 30  # The counts may sum to as little as max_weight / 2**SPAN.
-_COUNT_BITS = 58  # max_weight, rounded up to a power of two, is encoded as 2**58.
-_COARSE_BITS = 20  # A second word holds the count less these bits, so that its sum cannot wrap.
+SPAN = 30  # The weights may sum to as little as max_weight / 2**SPAN.
+VALUE_BITS = 60  # A value at its limit, times max_weight rounded up to a power of two, is 2**60.
+LIMB_BITS = 24  # The low bits of a sum, which are divided apart from the others.
+_BLOCK = 1 << 14  # Values whose temporaries stay in the cache.
 
 
 @dataclass(frozen=True, eq=False)
 class Mean:
     """FedAvg on `length` values: step = rate * mean. The clients' sample counts stay hidden.
 
+    A share holds the weighted sums, and then the two factors that `Quotients` left.
+
     `buffers` marks values that take the plain mean, with neither rate nor noise. Clients clip to
     `limit`, and buffers to `buffer_limit`. `max_weight` bounds the sum of their counts, which
     need not be whole. The resolution is limit * max_weight / 2**60.
     """
+
+    # The most values that are worth computing at once: a few hundred MB of the dealer's material.
+    BATCH: ClassVar[int] = 1 << 23
 
     length: int
     _: KW_ONLY
@@ -49,15 +55,17 @@ class Mean:
     def words(self) -> int:
         return self.length + 2
 
+    @property
+    def outputs(self) -> int:
+        return self.length
+
     @cached_property
     def _buffers(self) -> np.ndarray:
-        return np.zeros(self.length, bool) if self.buffers is None else np.array(self.buffers)
+        return np.zeros(self.length, bool) if self.buffers is None else np.asarray(self.buffers)
 
     @property
-    def _limits(self) -> np.ndarray | float:
-        if self.buffers is None:
-            return float(self.limit)
-        return np.where(self._buffers, float(self.buffer_limit), float(self.limit))
+    def _blocks(self) -> list[slice]:
+        return [slice(at, min(at + _BLOCK, self.length)) for at in range(0, self.length, _BLOCK)]
 
     @property
     def _blur_bits(self) -> int:
@@ -65,30 +73,13 @@ class Mean:
         return min(max(bits_for(self.max_weight), 0), SPAN)
 
     @property
-    def _blurs(self) -> np.ndarray | int:
+    def _step_blur_bits(self) -> int:
         return self._blur_bits
 
     @property
     def _unit(self) -> float:
         """What 1 in a weight's opened word stands for."""
-        return math.ldexp(self.limit, -60)
-
-    def encode(self, update: np.ndarray, samples: float) -> tuple[np.ndarray, int]:
-        """A client's integers for `Masking.upload`, and how many values it clipped."""
-        update, limits = np.asarray(update, np.float64), self._limits
-        if update.shape != (self.length,):
-            raise InputError(f"The update has shape {update.shape}, not ({self.length},).")
-        if not np.isfinite(update).all():
-            raise InputError("The update holds NaN or infinity.")
-        if not 0 <= samples <= self.max_weight:
-            raise InputError(f"A sample count must be from 0 to max_weight, {self.max_weight:g}.")
-        count = round(math.ldexp(samples, _COUNT_BITS - bits_for(self.max_weight)))
-        scaled = np.clip(update, -limits, limits)
-        clipped = int(np.count_nonzero(scaled != update))
-        scaled *= math.ldexp(count, 60 - _COUNT_BITS) / limits
-        words = np.empty(self.words, np.int64)
-        words[:-2], words[-2:] = np.rint(scaled, scaled), (count, -(-count >> _COARSE_BITS))
-        return words, clipped
+        return math.ldexp(self.limit, -VALUE_BITS)
 
     def state_words(self, rounds: int) -> int:
         return 0
@@ -97,44 +88,29 @@ class Mean:
         return np.where(self._buffers, 0, 1 / self._unit)
 
     def decode(self, opened: Words, rate: float) -> np.ndarray:
-        units = np.where(self._buffers, math.ldexp(self.buffer_limit, -60), rate * self._unit)
-        # What the blur alone could have made is 0, so that frozen weights stay as they are.
-        signed = opened.view(np.int64)
-        return np.where(np.abs(signed) > 1 << self._blurs >> 1, signed * units, 0.0)
+        def scaled(signed: np.ndarray, unit: float, blur_bits: int) -> np.ndarray:
+            # What the blur alone could have made is 0, so that frozen weights stay as they are.
+            return np.where(np.abs(signed) > 1 << blur_bits >> 1, signed * unit, 0.0)
+
+        signed, step = opened.view(np.int64), np.empty(self.length)
+        for block in self._blocks:
+            step[block] = scaled(signed[block], rate * self._unit, self._step_blur_bits)
+        unit = math.ldexp(self.buffer_limit, -VALUE_BITS)
+        step[self._buffers] = scaled(signed[self._buffers], unit, self._blur_bits)
+        return step
 
     def program(
         self, party: ShareParty, total: Words, state: Words
     ) -> Program[tuple[Words, Words]]:
-        mean = yield from self._divide(party, total)
-        return blur(party, mean, self._blur_bits), state
+        means = [_divide(party, total[at], total[-2:], self._blur_bits) for at in self._blocks]
+        return np.concatenate((yield from together(*means))), state
 
-    def _divide(self, party: ShareParty, total: Words) -> Program[Words]:
-        count, coarse = yield from blind(party, total[-2:-1], total[-1:])
-        reciprocal = yield from self._reciprocal(party, count, coarse)
-        sums, factor = yield from blind(party, total[:-2], reciprocal)
-        # sums * factor needs 90 bits before its shift by 30, so each limb has its own factor.
-        return sums.shifted(24) * factor.shifted(6) + sums.remainder(24) * factor.shifted(30)
 
-    def _reciprocal(self, party: ShareParty, count: Blinded, coarse: Blinded) -> Program[Words]:
-        """2**(_COUNT_BITS + 30) / count."""
-        bits = _COUNT_BITS
-        rows = [(0, 0), *((1 << SPAN - i, 1) for i in range(SPAN + 1)), (0, 0)]
-        (power, fits), (unwrapped,) = yield from together(
-            lookup(count, range(bits - SPAN, bits + 2), rows),
-            lookup(coarse, [bits + 3 - _COARSE_BITS], [[1], [0]]),
-        )
-        (power,), valid = yield from together(blind(party, power), publish(party, fits + unwrapped))
-        if not party.dealer and valid[0] != 2:
-            raise out_of_range(self.max_weight, SPAN)
-        # Goldschmidt's division: x = count * power / 2**(bits + 1) lies in (1/4, 1), and with
-        # e = 1 - 1.5 x, y = 1 / 2x = 0.75 (1 + e) (1 + e**2) (1 + e**4) ...
-        error = party.public(word(1 << 60)) - count.exact() * power.exact() * word(3)
-        inverse = np.full_like(error, party.public(word(3 << 58)))
-        for _ in range(6):
-            e, y = [x.shifted(30) for x in (yield from blind(party, error, inverse))]
-            error, inverse = e * e, inverse + y * e
-        (y,) = yield from blind(party, inverse)
-        return y.shifted(30) * power.exact()
+def _divide(party: ShareParty, sums: Words, factors: Words, blur_bits: int = 0) -> Program[Words]:
+    """A sum times the reciprocal would need 90 bits, so its high part has a factor of its own."""
+    hidden, high, low = yield from blind(party, sums, factors[:1], factors[1:])
+    pairs = (hidden.shifted(LIMB_BITS), high.exact()), (hidden.exact(), low.exact())
+    return products(*pairs, blur_bits=blur_bits)
 
 
 _CURVE_BITS = 28  # Fractional bits of the polynomial's value. Its argument has 29.
@@ -151,6 +127,9 @@ class Adaptive(Mean):
 
     The state is m and v after their decay, since the openings of one round give that for free.
     """
+
+    # A checkpoint has a state for each batch, so a change of this needs a conversion.
+    BATCH: ClassVar[int] = 1 << 19
 
     rule: Literal["adam", "yogi", "adagrad"] = "adam"
     _: KW_ONLY
@@ -203,8 +182,8 @@ class Adaptive(Mean):
         return math.ldexp(1, -self._ratio_bits)
 
     @property
-    def _blurs(self) -> np.ndarray:
-        return np.where(self._buffers, self._blur_bits, _CURVE_BITS)
+    def _step_blur_bits(self) -> int:
+        return _CURVE_BITS
 
     def state_words(self, rounds: int) -> int:
         if self.rule == "adagrad" and rounds >= self.max_rounds:
@@ -217,19 +196,34 @@ class Adaptive(Mean):
     def program(
         self, party: ShareParty, total: Words, state: Words
     ) -> Program[tuple[Words, Words]]:
-        weights, (m, v) = ~self._buffers, np.split(state, 2)
-        step = yield from self._divide(party, total)
-        step[self._buffers] = blur(party, step[self._buffers], self._blur_bits)
-        (mean,) = yield from blind(party, step[weights])
+        blocks, moments = self._blocks, state.reshape(2, -1)
+        ends = np.cumsum([np.count_nonzero(~self._buffers[at]) for at in blocks])
+        programs = [
+            self._step(party, total[at], total[-2:], self._buffers[at], *own)
+            for at, own in zip(blocks, np.split(moments, ends[:-1], 1), strict=True)
+        ]
+        steps, m, v = zip(*(yield from together(*programs)), strict=True)
+        return np.concatenate(steps), np.concatenate(m + v)
+
+    def _step(
+        self,
+        party: ShareParty,
+        sums: Words,
+        factors: Words,
+        buffers: np.ndarray,
+        m: Words,
+        v: Words,
+    ) -> Program[tuple[Words, Words, Words]]:
+        step = yield from _divide(party, sums, factors)
+        step[buffers] = blur(party, step[buffers], self._blur_bits)
+        (mean,) = yield from blind(party, step[~buffers])
         m_bits = self._ratio_bits + self._pieces[-1].exponent
         m = m + mean.scaled(math.ldexp(1 - self._beta1, m_bits - 60))
         v = yield from self._second_moment(party, v, mean)
         (moment,) = yield from blind(party, v)
-        momentum, direction = yield from self._direction(party, m, moment)
-        step[weights] = blur(party, direction, _CURVE_BITS)
+        momentum, step[~buffers] = yield from self._direction(party, m, moment)
         m = momentum.scaled(self._beta1)
-        v = moment.scaled(self.beta2) if self.rule == "adam" else v
-        return step, np.concatenate([m, v])
+        return step, m, moment.scaled(self.beta2) if self.rule == "adam" else v
 
     def _second_moment(self, party: ShareParty, v: Words, mean: Blinded) -> Program[Words]:
         high = mean.shifted(30)
@@ -256,19 +250,30 @@ class Adaptive(Mean):
                 piece.stretch,
                 piece.start * piece.stretch + (1 << 61),
                 1 << piece.exponent - lowest,
-                *(round(math.ldexp(c, _CURVE_BITS + 29)) for c in piece.coefficients),
+                *(
+                    round(math.ldexp(c, _CURVE_BITS + (0 if power % 2 else 29)))
+                    for power, c in enumerate(piece.coefficients)
+                ),
             ]
             for piece in table
         ]
         stretch, centre, power, *terms = yield from lookup(v, [p.edge for p in table[1:]], rows)
-        stretch, power, momentum = yield from blind(party, stretch, power, m)
-        argument, ratio, value = yield from blind(
-            party,
-            v.exact() * stretch.exact() - centre,
-            momentum.exact() * power.exact(),
-            terms[DEGREE],
+        stretch, power, momentum, *odd = yield from blind(party, stretch, power, m, *terms[1::2])
+        argument, ratio = yield from blind(
+            party, v.exact() * stretch.exact() - centre, momentum.exact() * power.exact()
         )
+        # Estrin's scheme: neighbouring terms merge, and the argument is squared.
         t = argument.shifted(32)
-        for term in reversed(terms[:DEGREE]):
-            (value,) = yield from blind(party, value.shifted(29) * t + term)
-        return momentum, ratio.shifted(_CURVE_BITS) * value.shifted(29)
+        terms = _merged(terms, [term.exact() for term in odd], t)
+        while len(terms) > 1:
+            square, *odd = yield from blind(party, t * t, *terms[1::2])
+            t = square.shifted(29)
+            terms = _merged(terms, [term.shifted(29) for term in odd], t)
+        (value,) = yield from blind(party, *terms)
+        pair = ratio.shifted(_CURVE_BITS), value.shifted(29)
+        return momentum, products(pair, blur_bits=_CURVE_BITS)
+
+
+def _merged(terms: list[Words], odd: list[Masked], t: Masked) -> list[Words]:
+    pairs = [even + term * t for even, term in zip(terms[::2], odd, strict=False)]
+    return pairs + terms[2 * len(odd) :]

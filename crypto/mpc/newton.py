@@ -46,6 +46,10 @@ class Newton:
         return self.features * (self.features + 3) // 2
 
     @property
+    def outputs(self) -> int:
+        return self.features
+
+    @property
     def _bits(self) -> int:
         """The greatest trace is 2**_bits, which leaves room for H times the greatest step."""
         return 60 - bits_for(self.limit)

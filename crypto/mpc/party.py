@@ -6,13 +6,15 @@ sees zeros for all that is opened, so no program may let data decide what it dra
 """
 
 import math
-from collections.abc import Callable, Generator, Sequence
+import secrets
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from ..aes import SEED_BYTES, Stream
 from ..common import ConfigError, MessageError
-from ..masking import Stream
+from . import wide
 
 Words = np.ndarray
 T = TypeVar("T")
@@ -34,16 +36,19 @@ def together(*programs: Program[Any]) -> Program[list[Any]]:
     results: list[Any] = [None] * len(programs)
     answers: dict[int, Any] = dict.fromkeys(range(len(programs)))
     while True:
-        asked = {}
+        asked: list[Opening] = []
+        places = {}
         for index, answer in answers.items():
             try:
-                asked[index] = programs[index].send(answer)
+                start = len(asked)
+                asked += programs[index].send(answer)
+                places[index] = slice(start, len(asked))
             except StopIteration as stop:
                 results[index] = stop.value
-        if not asked:
+        if not places:
             return results
-        opened = iter((yield [opening for part in asked.values() for opening in part]))
-        answers = {index: [next(opened) for _ in part] for index, part in asked.items()}
+        opened = yield asked
+        answers = {index: opened[place] for index, place in places.items()}
 
 
 class ShareParty:
@@ -69,6 +74,24 @@ class ShareParty:
         """
         raise NotImplementedError
 
+    def random_numbers(self, count: int) -> wide.Numbers:
+        """As `random`, in the wide ring."""
+        raise NotImplementedError
+
+    def dealt_numbers(
+        self, count: int, value: Callable[[], Iterable[int]], size: int = wide.BYTES
+    ) -> wide.Numbers:
+        """As `dealt`, in a ring of `size` bytes."""
+        raise NotImplementedError
+
+    def noise(self, count: int) -> Words:
+        """Uniform words of the dealer's own, for use within a `value`."""
+        raise NotImplementedError
+
+
+def _numbers(raw: np.ndarray | memoryview, size: int) -> wide.Numbers:
+    return np.array(wide.unpack(bytes(raw), len(raw) // size, size), object)
+
 
 class DealerParty(ShareParty):
     """Replays every server's stream, and collects the last server's corrections."""
@@ -77,6 +100,7 @@ class DealerParty(ShareParty):
 
     def __init__(self, seeds: Sequence[bytes]) -> None:
         self._streams = [Stream(seed) for seed in seeds]
+        self._own = Stream(secrets.token_bytes(SEED_BYTES))
         self.corrections: list[Words] = []
 
     def random(self, like: Words, *, xor: bool = False) -> Words:
@@ -95,6 +119,24 @@ class DealerParty(ShareParty):
         self.corrections.append(rest)
         return whole
 
+    def random_numbers(self, count: int) -> wide.Numbers:
+        return _drawn(self._streams, count, wide.BYTES) % wide.RING
+
+    def dealt_numbers(
+        self, count: int, value: Callable[[], Iterable[int]], size: int = wide.BYTES
+    ) -> wide.Numbers:
+        whole = np.array(list(value()), object)
+        rest = whole - _drawn(self._streams[:-1], count, size)
+        self.corrections.append(np.frombuffer(wide.pack(rest, size), np.uint8))
+        return whole
+
+    def noise(self, count: int) -> Words:
+        return self._own.read(count)
+
+
+def _drawn(streams: Sequence[Stream], count: int, size: int) -> wide.Numbers:
+    return np.sum([_numbers(stream.read(count * size, np.uint8), size) for stream in streams], 0)
+
 
 class ServerParty(ShareParty):
     """Draws its shares from its seed, or from the corrections if it is the last server."""
@@ -109,13 +151,23 @@ class ServerParty(ShareParty):
         self, like: Words, value: Callable[[], Words], *, xor: bool = False, half: bool = False
     ) -> Words:
         word = np.dtype("<u4" if half else "<u8")
+        return np.frombuffer(self._take(like.size * word.itemsize), word).reshape(like.shape)
+
+    def random_numbers(self, count: int) -> wide.Numbers:
+        return _drawn([self._stream], count, wide.BYTES)
+
+    def dealt_numbers(
+        self, count: int, value: Callable[[], Iterable[int]], size: int = wide.BYTES
+    ) -> wide.Numbers:
+        return _numbers(self._take(count * size), size)
+
+    def _take(self, size: int) -> memoryview:
         if self._corrections is None:
-            return self._stream.read(like.size, word).reshape(like.shape)
-        size = like.size * word.itemsize
+            return self._stream.read(size, np.uint8).data
         if len(self._corrections) < size:
             raise MessageError("The dealer's message is too short for this job.")
         taken, self._corrections = self._corrections[:size], self._corrections[size:]
-        return np.frombuffer(taken, word).reshape(like.shape)
+        return taken
 
 
 def word(value: int) -> np.uint64:

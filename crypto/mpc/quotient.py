@@ -1,157 +1,189 @@
-"""Weighted means of a few numbers of any size, over a hidden total weight.
+"""The reciprocal of a hidden total weight, and the weighted means of a few numbers of any size.
 
-A counter or a metric has no public limit that would fit it into 64 bits, so these are Python
-integers modulo 2**448. That leaves so much room that x + r, for a uniform r, wraps with a chance
-under 2**-64, and x >> s is then ((x + r) >> s) - (r >> s) to within 1.
+Both a = weight and y = 1 are multiplied by a polynomial Q(a), five times over, until a is 1 and
+y the reciprocal. With a Q from Chebyshev's polynomial of degree k, a moves from [low, 1] to about
+[k**2 low, 1]. The dealer shares the coefficients of Q(c - r) in c, so that each time costs only
+the exchange that opens c = a + r.
 """
 
-import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import lru_cache
+from itertools import count as count_from
 
-from ..common import InputError, MessageError
-from .mean import SPAN
-from .party import bits_for, out_of_range
+import numpy as np
 
-BYTES = 56
+from ..common import InputError
+from . import wide
+from .arithmetic import OFFSET, Blinded, blind_numbers, publish
+from .bits import lookup
+from .mean import LIMB_BITS, SPAN, VALUE_BITS
+from .party import Program, ShareParty, Words, bits_for, out_of_range, together, word
+from .wide import Numbers, Row
+
 LIMIT = 1 << 128
-_RING = 1 << 8 * BYTES
 _POINT = 144  # Fractional bits.
-_GAIN_POINT = 32
-_SHIFT = _POINT + _GAIN_POINT
+_STAGES = 5  # With the opening of y, as many exchanges as the check of the weight's range takes.
 # The fractional bits that are opened. More would only help to work out the total weight.
-_CHECK_BITS, _COUNTER_BITS, _METRIC_BITS = 76, 10, 40
-
-Row = list[int]
+_COUNTER_BITS, _METRIC_BITS = 10, 40
 
 
-def pack(row: Iterable[int]) -> bytes:
-    return b"".join((number % _RING).to_bytes(BYTES) for number in row)
+def weight_bits(clients: int, max_weight: float) -> int:
+    """A weight of 1 is 2**this, so that all the clients' weights together stay under 2**144."""
+    return _POINT - bits_for(max_weight) - clients.bit_length()
 
 
-def unpack(payload: bytes, count: int) -> Row:
-    if len(payload) != count * BYTES:
-        kind = "short" if len(payload) < count * BYTES else "oversized"
-        raise MessageError(f"{kind} row: {len(payload)} bytes in place of {count * BYTES}")
-    return [int.from_bytes(payload[at : at + BYTES]) for at in range(0, len(payload), BYTES)]
+def encode_weight(weight: float, clients: int, max_weight: float) -> int:
+    return round(Fraction(weight) * Fraction(2) ** weight_bits(clients, max_weight))
 
 
-def add(*rows: Row) -> Row:
-    return [sum(column) % _RING for column in zip(*rows, strict=True)]
+@lru_cache(maxsize=8)
+def _polynomials(span: int) -> list[list[int]]:
+    """Each stage's Q, lowest power first, for an a from 2**-span to 1.
+
+    The stages compose to Chebyshev's polynomial of degree K, which leaves an error of
+    1 / cosh(2 K sqrt(low)). The degree makes that 2**-100.
+    """
+    degree = next(k for k in count_from(2) if k ** (2 * _STAGES) >= 35**2 << span)
+    one, found = 1 << _POINT, []
+    low, high = one >> span, one
+    for _ in range(_STAGES):
+        # width**k T_k((high + low - 2 a) / width), by the usual recurrence.
+        width, before, now = high - low, [1], [high + low, -2 * one]
+        for _ in range(degree - 1):
+            terms = zip([*now, 0], [0, *now], [*before, 0, 0], strict=True)
+            after = [2 * (high + low) * p - 4 * one * q - width * width * r for p, q, r in terms]
+            before, now = now, after
+        found.append([-term * one // now[0] for term in now[1:]])  # 1 - a Q(a) = T(a) / T(0)
+        error = width**degree * one // now[0] + 1
+        low, high = one - error, one + error
+    return found
 
 
-def _signed(number: int) -> int:
-    return (number + _RING // 2) % _RING - _RING // 2
+def _expanded(polynomial: list[int], r: int, s: int) -> Row:
+    """The coefficients in c of P = Q(c - r), and those of r P and s P. Highest powers first."""
+    terms = [term << _POINT * index for index, term in enumerate(reversed(polynomial))]
+    for end in range(len(terms), 1, -1):
+        for index in range(1, end):
+            terms[index] -= r * terms[index - 1]
+    return [factor * term for term in terms for factor in (1, r, s)]
+
+
+def _multiplied(
+    party: ShareParty, polynomial: list[int], opened: Numbers, masks: Numbers
+) -> Numbers:
+    """Shares of a Q(a) and y Q(a), from the opening of a and y."""
+    extra = _POINT * len(polynomial)
+    dealt = party.dealt_numbers(
+        3 * len(polynomial), lambda: _expanded(polynomial, *masks), wide.BYTES + extra // 8
+    )
+    values = np.zeros(3, object)
+    for terms in dealt.reshape(-1, 3):
+        values = values * opened[0] + terms
+    # The ring narrows as the bits go, so each server can drop them by itself.
+    return opened * values[:1] - values[1:] >> extra
 
 
 @dataclass(frozen=True)
 class Quotients:
-    """The means of `count` numbers, of which the first `counters` will be rounded to integers."""
+    """The means of `count` numbers, of which the first `counters` will be rounded to integers.
+
+    A share is the limbs of the weight and the weighted numbers. What it leaves as its state are
+    the two factors by which a `Mean` divides. With `bounded`, which that needs, the total weight
+    must not exceed `max_weight`.
+    """
 
     count: int
     counters: int
     clients: int
     max_weight: float
+    bounded: bool = False
+
+    @property
+    def words(self) -> int:
+        return wide.LIMBS * (self.count + 1)
+
+    @property
+    def outputs(self) -> int:
+        return wide.LIMBS * self.count
 
     @property
     def _headroom(self) -> int:
         return self.clients.bit_length()
 
     @property
-    def _unit(self) -> Fraction:
-        """A weight of 1. All the clients' weights together stay under 2**_POINT."""
-        return Fraction(2) ** (_POINT - bits_for(self.max_weight) - self._headroom)
+    def _precisions(self) -> list[int]:
+        return [_COUNTER_BITS] * self.counters + [_METRIC_BITS] * (self.count - self.counters)
 
     def encode(self, weight: float, numbers: Sequence[Fraction]) -> Row:
         """A client's weight, which is at most `max_weight`, and its weighted numbers."""
         if any(abs(number) >= LIMIT for number in numbers):
             raise InputError(f"a metric is {LIMIT:.0e} or more in magnitude")
-        scaled = round(Fraction(weight) * self._unit)
+        scaled = encode_weight(weight, self.clients, self.max_weight)
         return [scaled, *(round(scaled * number) for number in numbers)]
 
     def read_sum(self, total: Row) -> tuple[Fraction, list[Fraction]]:
         """The total weight and the means, from a sum that was opened as it is."""
-        weight, *sums = map(_signed, total)
-        return weight / self._unit, [Fraction(number, weight or 1) for number in sums]
+        weight, *sums = map(wide.signed, total)
+        unit = Fraction(2) ** weight_bits(self.clients, self.max_weight)
+        return weight / unit, [Fraction(number, weight or 1) for number in sums]
 
-    @cached_property
-    def _schedule(self) -> list[tuple[int, int]]:
-        """Goldschmidt's division: both a and y are multiplied by gain * (centre - a).
+    def state_words(self, rounds: int) -> int:
+        return 0
 
-        With centre = 1 + low, a moves from [low, 1] to about [4 low, 1]. At the end a = 1.
-        """
-        steps, low = [], 2.0 ** -(SPAN + self._headroom + 1)
-        while low < 0.9:
-            gain = int(4 / ((1 + low) * (1 + low)) * 2**_GAIN_POINT) - 1
-            steps.append(((1 << _POINT) + int(low * 2.0**_POINT), gain))
-            low *= (gain - 1) / 2**_GAIN_POINT
-        return steps + [(2 << _POINT, 1 << _GAIN_POINT)] * 5  # Each squares an error of 0.1.
+    def noise_units(self) -> np.ndarray:
+        return np.zeros(self.outputs)
 
-    @property
-    def exchanges(self) -> int:
-        return len(self._schedule) + 2
+    def decode(self, opened: Words, rate: float) -> np.ndarray:
+        """The means, as fractions."""
+        means = [
+            Fraction(round(Fraction(wide.signed(number), 1 << 2 * _POINT - bits)), 1 << bits)
+            for number, bits in zip(wide.from_limbs(opened), self._precisions, strict=True)
+        ]
+        return np.array(means, object)
 
-    def width(self, exchange: int) -> int:
-        """The numbers in each server's answer."""
-        return {self.exchanges - 2: self.count + 2, self.exchanges - 1: self.count + 1}.get(
-            exchange, 2
+    def program(
+        self, party: ShareParty, total: Words, state: Words
+    ) -> Program[tuple[Words, Words]]:
+        row = wide.from_limbs(total)
+        first = yield from blind_numbers(party, np.array([row[0], party.leader << _POINT], object))
+        (opened, masks), valid = yield from together(
+            self._invert(party, *first, row[1:]), self._in_range(party, *first)
         )
-
-    @property
-    def material(self) -> int:
-        return 6 * len(self._schedule) + 2 * self.count + 4
-
-    @property
-    def _precisions(self) -> list[int]:
-        metrics = self.count - self.counters
-        return [_CHECK_BITS, *[_COUNTER_BITS] * self.counters, *[_METRIC_BITS] * metrics]
-
-    def deal(self, servers: int) -> list[Row]:
-        """Each server's shares of the masks and their products, for one use."""
-        whole = []
-        for _ in self._schedule:
-            r, s = secrets.randbelow(_RING), secrets.randbelow(_RING)
-            high_r, high_s = r >> _SHIFT, s >> _SHIFT
-            whole += [r, s, high_r, high_s, high_r * high_r, high_r * high_s]
-        s = secrets.randbelow(_RING)
-        masks = [secrets.randbelow(_RING) for _ in self._precisions]
-        whole += [s, s >> _SHIFT, *masks]
-        for mask, bits in zip(masks, self._precisions, strict=True):
-            quarter = 1 << 2 * _POINT - bits - 2  # Noise drowns the bits that are not opened.
-            whole.append(mask * (s >> _SHIFT) + secrets.randbelow(2 * quarter) - quarter)
-        shares = [[secrets.randbelow(_RING) for _ in whole] for _ in range(servers - 1)]
-        return [*shares, add(whole, *([-x for x in share] for share in shares))]
-
-    def answer(self, exchange: int, opened: Row, share: Row, material: Row, leader: bool) -> Row:
-        """A server's answer, from the sum of all the answers in the exchange before."""
-        last, own = len(self._schedule), material[6 * exchange :]
-        if exchange > last:
-            _, s, *rest = material[6 * last :]
-            y, masks, products = opened[0] >> _SHIFT, rest[: len(share)], rest[len(share) :]
-            return [
-                leader * y * c - y * mask - c * s + product
-                for c, mask, product in zip(opened[1:], masks, products, strict=True)
-            ]
-        if exchange == 0:
-            a, y = share[0] << _SHIFT, leader << _POINT + _SHIFT
-        else:
-            centre, gain = self._schedule[exchange - 1]
-            r, s, rr, rs = material[6 * exchange - 4 : 6 * exchange]
-            p, q = (number >> _SHIFT for number in opened)  # a = p - r and y = q - s
-            a = gain * (centre * (leader * p - r) - (leader * p * p - 2 * p * r + rr))
-            y = gain * (centre * (leader * q - s) - (leader * p * q - p * s - q * r + rs))
-        if exchange < last:
-            return [a + own[0], y + own[1]]
-        return [y + own[0], *add(share, own[2 : 2 + len(share)])]
-
-    def result(self, opened: Row) -> list[Fraction]:
-        """The means, from the last sum. It begins with the mean of 1, as a check."""
-        check, *means = (
-            Fraction(round(Fraction(_signed(number), 1 << 2 * _POINT - bits)), 1 << bits)
-            for number, bits in zip(opened, self._precisions, strict=True)
-        )
-        if check != 1:
+        if not party.dealer and not valid:
             raise out_of_range(self.max_weight, SPAN)
-        return means
+        y, s = opened[:1], masks[:1]
+        means = y * (party.leader * opened[1:] - masks[1:]) - s * opened[1:]
+        means += party.dealt_numbers(self.count, lambda: s * masks[1:] + self._noise(party))
+
+        def factors(y: Numbers) -> Words:
+            low, high = (wide.window(y, _POINT + self._headroom - k) for k in (0, LIMB_BITS))
+            return np.concatenate([high - (low << word(LIMB_BITS)), low])
+
+        ours = factors(y)
+        return wide.to_limbs(means), party.public(ours) - party.dealt(ours, lambda: factors(s))
+
+    def _invert(
+        self, party: ShareParty, opened: Numbers, masks: Numbers, sums: Numbers
+    ) -> Program[tuple[Numbers, Numbers]]:
+        """The opening and the masks of the reciprocal, followed by those of the sums."""
+        *early, last = _polynomials(SPAN + self._headroom + 1)
+        for polynomial in early:
+            shares = _multiplied(party, polynomial, opened, masks)
+            opened, masks = yield from blind_numbers(party, shares)
+        reciprocal = _multiplied(party, last, opened, masks)[1:]
+        return (yield from blind_numbers(party, np.concatenate([reciprocal, sums])))
+
+    def _in_range(self, party: ShareParty, opened: Numbers, masks: Numbers) -> Program[bool]:
+        start, top = _POINT - VALUE_BITS, VALUE_BITS - self._headroom
+        public = wide.window(opened[:1], start) + word(OFFSET)
+        weight = Blinded(party, public, party.dealt(public, lambda: wide.window(masks[:1], start)))
+        edges = [top - SPAN, 1 + (top if self.bounded else VALUE_BITS)]
+        (fits,) = yield from lookup(weight, edges, [[0], [1], [0]])
+        return (yield from publish(party, fits))[0] == 1
+
+    def _noise(self, party: ShareParty) -> Numbers:
+        """It drowns the bits that are not opened."""
+        halves = np.array([1 << 2 * _POINT - bits - 1 for bits in self._precisions], object)
+        return wide.from_limbs(party.noise(self.outputs)) % halves - halves // 2

@@ -1,16 +1,19 @@
-"""Falkor's coordinator: the funnel, and the relay between the servers. It holds no key."""
+"""Falkor's coordinator, which takes the uploads and leads the servers. It holds no key."""
 
-from collections.abc import Iterable, Mapping
+import secrets
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 
 from ....crypto import mpc
-from ....crypto.masking import Funnel
-from ....crypto.mpc import quotient
+from ....crypto.common import KEY_BYTES
+from ....crypto.encoding import split
+from ....crypto.masking import read_upload
+from ....crypto.mpc import wide
 from ...scheme import (
     Aggregator,
-    Body,
     Mean,
     MessageError,
     Packet,
@@ -20,16 +23,25 @@ from ...scheme import (
     read,
     to_bitmap,
 )
-from .messages import Adopt, Agenda, Continue, Material, Moments, Open, Parts, Recall, Start, given
+from .funnel import FunnelTree, LocalFunnel
+from .messages import Adopt, Agenda, Moments, Open, Parts, Recall, given
 from .plan import FalkorPlan, Settings
+from .relay import Relay
 
 
-def _sum(rows: Iterable[bytes | None], count: int) -> quotient.Row:
-    return quotient.add(*(quotient.unpack(given(row), count) for row in rows))
+def _sum(own: wide.Row, shares: Iterable[bytes | None]) -> wide.Row:
+    return wide.add(own, *(wide.unpack(given(share), len(own)) for share in shares))
 
 
-def _consult(round_: Round, requests: Mapping[int, Body]) -> list[Parts]:
-    return [read(reply, Parts) for reply in round_.consult(requests).values()]
+def _agenda(round_: Round, challenge: bytes | None = None) -> Agenda:
+    slots = to_bitmap(round_.slots)
+    return Agenda(slots, round_.extras, round_.counts, round_.transcript, challenge)
+
+
+def _words(plan: FalkorPlan, slot: int, vectors: list[bytes]) -> Iterator[np.ndarray]:
+    if len(vectors) != len(plan.maskings):
+        raise MessageError("short or oversized message: it has another number of batches")
+    return (read_upload(*batch, slot) for batch in zip(plan.maskings, vectors, strict=True))
 
 
 class FalkorAggregator(Aggregator):
@@ -39,77 +51,83 @@ class FalkorAggregator(Aggregator):
 
     def collect(self, round_: Round) -> Mean:
         plan = FalkorPlan(self._settings, round_.terms, round_.turn)
-        funnel = Funnel(plan.masking) if plan.masking else None
-        row: quotient.Row = []
+        funnel = FunnelTree(plan, round_) if plan.funnel and plan.batches else LocalFunnel(plan)
+        row: wide.Row = []
+        # A masked upload cannot be taken out of a sum, so it waits here for its check.
+        held: dict[int, tuple[list[bytes], wide.Row]] = {}
+
+        def add(slot: int, vectors: list[bytes], theirs: wide.Row) -> None:
+            funnel.add(slot, vectors)
+            row[:] = wide.add(row, theirs) if row else theirs
 
         def absorb(slot: int, reply: Packet) -> None:
             upload = read(reply, Parts)
-            theirs = quotient.unpack(given(upload.row), round_.counts + round_.extras + 2)
-            if funnel:
-                funnel.add(given(upload.vector), sender=slot)
-            row[:] = quotient.add(row, theirs) if row else theirs
+            theirs = wide.unpack(upload.row, round_.counts + round_.extras + 2)
+            for _ in _words(plan, slot, upload.vectors):
+                pass  # Every batch is sound before any is added.
+            if plan.checks_norms:
+                held[slot] = upload.vectors, theirs
+            else:
+                add(slot, upload.vectors, theirs)
 
         round_.ask({}, absorb, upload=True)
-        agenda = Agenda(to_bitmap(round_.slots), round_.extras, round_.counts, round_.transcript)
+        notes = {"over_norm_bound": float(_refuse_large(round_, plan, held))} if held else {}
+        for slot in round_.slots if held else ():
+            add(slot, *held.pop(slot))
+        held.clear()
         finish = self._open if self._settings.open_sum else self._compute
-        return finish(round_, plan, agenda, Parts(funnel and funnel.to_bytes(), quotient.pack(row)))
+        mean = finish(round_, plan, dict(enumerate(funnel.finish(), 1)), row)
+        mean.notes.update(notes)
+        return mean
 
-    def _open(self, round_: Round, plan: FalkorPlan, agenda: Agenda, total: Parts) -> Mean:
-        replies = _consult(round_, dict.fromkeys(plan.servers, Open(agenda)))
-        row = _sum([total.row, *(reply.row for reply in replies)], agenda.length)
-        notes, sums = _notes(row[0], round_), np.empty(0, np.int64)
-        weight, means = plan.quotients(agenda.extras).read_sum(row[1 + agenda.counts :])
-        if masking := plan.masking:
-            shares = [given(reply.vector) for reply in replies]
-            sums = masking.open(given(total.vector), shares, servers=len(plan.servers))
-        return Mean(plan.decode(sums, weight), means, notes, counts=row[1 : 1 + agenda.counts])
+    def _open(
+        self, round_: Round, plan: FalkorPlan, totals: dict[int, bytes], row: wide.Row
+    ) -> Mean:
+        agenda, servers = _agenda(round_), len(plan.servers)
 
-    def _compute(self, round_: Round, plan: FalkorPlan, agenda: Agenda, total: Parts) -> Mean:
-        dealer, recall = plan.servers.stop, plan.servers if plan.keeps_moments else ()
-        answers = round_.consult({dealer: agenda, **dict.fromkeys(recall, Recall())})
-        material = read(answers.pop(dealer), Material).sealed
-        if len(material) != len(plan.servers):
-            raise MessageError("short message: the dealer's material does not cover the servers")
-        after, lost = self._common_round([read(answer, Moments) for answer in answers.values()])
-        requests = {
-            party: Start(agenda, sealed, after, total if party == plan.servers[0] else None)
-            for party, sealed in zip(plan.servers, material, strict=True)
-        }
-        replies = _consult(round_, requests)
-        del requests, material
-        clipped, *counts = _sum((reply.counts for reply in replies), 1 + agenda.counts)
-        notes = _notes(clipped, round_) | lost
+        def ask(batch: int) -> list[Parts]:
+            replies = round_.consult(dict.fromkeys(plan.servers, Open(agenda, batch)))
+            return [read(reply, Parts) for reply in replies.values()]
 
-        # The vector's computation and the row's share their exchanges.
-        quotients, exchange = plan.quotients(agenda.extras), 0
-        job, step, means = plan.job, np.empty(0), []
-        while True:
-            opened = Parts()
-            if job:
-                vector = mpc.combine([given(reply.vector) for reply in replies])
-                if mpc.is_last(vector):
-                    job, step = (
-                        None,
-                        mpc.result(job, agenda.label(plan.turn), vector, rate=plan.rate),
-                    )
-                else:
-                    opened.vector = vector
-            if agenda.extras and exchange < quotients.exchanges:
-                numbers = _sum((reply.row for reply in replies), quotients.width(exchange))
-                if exchange + 1 == quotients.exchanges:
-                    means = quotients.result(numbers)
-                else:
-                    opened.row = quotient.pack(numbers)
-            if opened == Parts():
-                break
-            exchange += 1
-            replies = _consult(round_, dict.fromkeys(plan.servers, Continue(exchange, opened)))
+        def sums() -> Iterator[np.ndarray]:
+            for batch, masking in enumerate(plan.maskings):
+                shares = [
+                    own for reply in (ask(batch) if batch else first) for own in reply.vectors
+                ]
+                yield masking.open(given(totals.pop(batch + 1, None)), shares, servers=servers)
 
+        first, at = ask(0), agenda.weight_at
+        row = _sum(row, (reply.row for reply in first))
+        notes = _notes(row[0], round_, plan)
+        weight, means = plan.quotients(agenda.extras).read_sum(row[at:])
+        values = plan.decode(chain.from_iterable(map(split, sums())), weight)
+        return Mean(values, means, notes, counts=row[1:at])
+
+    def _compute(
+        self, round_: Round, plan: FalkorPlan, totals: dict[int, bytes], row: wide.Row
+    ) -> Mean:
+        agenda, layout = _agenda(round_), plan.terms.layout
+        if list(totals) != list(range(1, len(plan.batches) + 1)):
+            raise MessageError("short or oversized message: the funnel's sum has other batches")
+        if agenda.extras or not plan.solves:
+            totals[0] = wide.to_limbs(row[agenda.weight_at :]).tobytes()
+        relay = Relay(round_, plan, agenda, totals)
+        recalled = relay.order(dict.fromkeys(plan.servers if plan.keeps_moments else (), Recall()))
+        after, notes = self._common_round([read(answer, Moments) for answer in recalled])
+        clipped, *counts = _sum(row[: agenda.weight_at], (a.counts for a in relay.exchange(after)))
+        notes |= _notes(clipped, round_, plan)
+        step, means = np.zeros(layout.count, layout.dtype), []
+        for index, values in relay.results(after):
+            if index:
+                start = plan.batches[index - 1].start
+                step[start : start + len(values)] = -values if plan.solves else values
+            else:
+                means = values.tolist()
         if plan.keeps_moments:
             self._after = plan.turn.round
             with suppress(SkippedError):  # A server that misses this adopts at the next start.
                 round_.consult(dict.fromkeys(plan.servers, Adopt()))
-        return Mean(plan.spread(step), means, notes, stepped=True, counts=counts)
+        return Mean(step, means, notes, stepped=True, counts=counts)
 
     def _common_round(self, servers: list[Moments]) -> tuple[int, dict[str, float]]:
         """The last round that succeeded, or 0 and a note if a server has lost what it left."""
@@ -122,7 +140,32 @@ class FalkorAggregator(Aggregator):
         return after, {}
 
 
-def _notes(clipped: int, round_: Round) -> dict[str, float]:
-    if clipped > len(round_.slots) * round_.terms.layout.count:
+def _refuse_large(
+    round_: Round, plan: FalkorPlan, held: dict[int, tuple[list[bytes], wide.Row]]
+) -> int:
+    """Have the servers check each client's norm and weight. Returns how many were rejected."""
+    agenda, slots = _agenda(round_, secrets.token_bytes(KEY_BYTES)), list(round_.slots)
+    sketch = mpc.Sketcher(given(agenda.challenge)).sketch
+    share = plan.norm_check(len(slots)).share(
+        [sketch(_words(plan, slot, held[slot][0])) for slot in slots],
+        [held[slot][1][agenda.weight_at] for slot in slots],
+    )
+    relay = Relay(round_, plan, agenda, {0: share.tobytes()})
+    relay.order({})
+    ((_, passes),) = relay.results()
+    for slot, passed in zip(slots, passes, strict=True):
+        if not passed:
+            round_.reject(
+                slot,
+                f"its update's norm exceeds scheme.norm_bound ({plan.settings.norm_bound:g}), or "
+                f"its weight is not from 0 to {plan.weight_cap:g}",
+            )
+    return len(slots) - len(round_.slots)
+
+
+def _notes(clipped: int, round_: Round, plan: FalkorPlan) -> dict[str, float]:
+    most = len(round_.slots) * round_.terms.layout.count
+    # After a check the masks are known to cancel, and a client's false count must stop no round.
+    if clipped > most and not plan.checks_norms:
         raise MessageError("wrong key, round or set of clients: the masks do not cancel")
-    return {"clipped": float(clipped)}
+    return {"clipped": float(min(clipped, most))}

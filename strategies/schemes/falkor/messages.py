@@ -1,22 +1,23 @@
-"""What Falkor's coordinator, servers and dealer say to each other."""
+"""What Falkor's coordinator, servers, dealer and funnel say to each other."""
 
 import hashlib
 from typing import Annotated
 
 from msgspec import Meta
 
+from ....crypto import mpc
 from ...scheme import MOST_METRICS, MessageError, Record, RoundId, from_bitmap, to_bytes
 from .plan import FalkorPlan
 
 _Length = Annotated[int, Meta(ge=0)]
+ByJob = list[tuple[int, bytes]]
 
 
 class Parts(Record):
-    """A party's part in the vector and in the row: an upload, a share or the dealer's material."""
+    """A party's part in batches of the vector and in the row: an upload, or a server's share."""
 
-    vector: bytes | None = None
-    row: bytes | None = None
-    counts: bytes | None = None  # A server's share of the row's first numbers.
+    vectors: list[bytes]
+    row: bytes = b""
 
 
 class Agenda(Record):
@@ -26,10 +27,16 @@ class Agenda(Record):
     extras: _Length
     counts: _Length
     transcript: bytes
+    challenge: bytes | None = None  # The seed of the sketches, to check the clients and sum none.
 
     @property
     def length(self) -> int:
         return self.counts + self.extras + 2
+
+    @property
+    def weight_at(self) -> int:
+        """Its place in the row. The sums before it are opened."""
+        return 1 + self.counts
 
     def clients(self, plan: FalkorPlan) -> list[int]:
         """The clients, if a helper may work on their sum."""
@@ -41,15 +48,30 @@ class Agenda(Record):
             raise MessageError("malformed message: an impossible number of metrics")
         return slots
 
-    def label(self, turn: RoundId) -> bytes:
-        """Names one computation. Parties that were told of other clients cannot work together."""
-        return turn.nonce() + hashlib.sha256(to_bytes(self)).digest()
+    def job(self, plan: FalkorPlan, index: int) -> mpc.Computation:
+        """Job 0 is the check of the norms, or the division. One for each batch follows that."""
+        checks = self.challenge is not None
+        if index > (0 if checks else len(plan.batches)) or (checks and not plan.checks_norms):
+            raise MessageError("foreign message: this round has no such computation")
+        if index:
+            return plan.step_job(plan.batches[index - 1])
+        return plan.norm_check(len(self.clients(plan))) if checks else plan.quotients(self.extras)
+
+    def label(self, turn: RoundId, index: int) -> bytes:
+        """Names one job. Parties that were told of other clients cannot work together."""
+        return turn.nonce() + hashlib.sha256(to_bytes(Order(self, index))).digest()
+
+
+class Order(Record):
+    """To the dealer, for the `Material` of the job with this index."""
+
+    agenda: Agenda
+    index: _Length
 
 
 class Material(Record):
-    """The dealer's answer to an `Agenda`: sealed `Parts` for each server."""
-
-    sealed: list[bytes]
+    sealed: list[bytes]  # For each server.
+    exchanges: int
 
 
 class _Request(Record, tag_field="do"):
@@ -57,19 +79,29 @@ class _Request(Record, tag_field="do"):
 
 
 class Open(_Request, tag="open"):
+    """Asks for `Parts`: one batch, and with the first the row."""
+
     agenda: Agenda
+    index: _Length
 
 
-class Start(_Request, tag="start"):
-    agenda: Agenda
+class Start(Record):
+    order: Order
     material: bytes
     after: _Length  # The round whose moments to go on from.
-    total: Parts | None = None  # The sum of the uploads, for the first server.
+    total: bytes | None = None  # The coordinator's masked share, for the first server.
 
 
-class Continue(_Request, tag="step"):
-    exchange: int
-    opened: Parts
+class Compute(_Request, tag="compute"):
+    """Asks for `Answers`: to the openings of the jobs under way, and the first of a new one."""
+
+    opened: ByJob
+    start: Start | None = None
+
+
+class Answers(Record):
+    answers: ByJob
+    counts: bytes | None = None  # With a sum's first job: a share of the row's first numbers.
 
 
 class Recall(_Request, tag="recall"):
@@ -85,6 +117,16 @@ class Moments(Record):
 
     adopted: int
     held: list[int]
+
+
+class Feed(Record):
+    """To a node of the funnel: uploads for a leaf, and its children's sums for any other.
+
+    It answers the last with its own sum, as `Parts`.
+    """
+
+    parts: list[list[bytes]]
+    last: bool
 
 
 def given(part: bytes | None) -> bytes:

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from ....crypto import mpc
 from ....crypto.masking import find_gpu
-from ....crypto.mpc import quotient
+from ....crypto.mpc import SKETCH, wide
 from ...scheme import (
     SHORT_METRICS,
     Aggregator,
@@ -24,12 +23,13 @@ from ...scheme import (
     Update,
 )
 from .coordinator import FalkorAggregator
+from .funnel import serve_funnel
 from .helpers import FalkorServer, deal
 from .messages import Parts
 from .plan import FalkorPlan, Settings, shared_key
 
 _FIRST = RoundId(1, "train", 0)
-_SAMPLE = 1024  # Values from which the size of the dealer's message is scaled up.
+_MOST_CHECKED = 1 << 14  # The dealer sends 60 kB for each client's check, in one message.
 
 
 class _Client(Client):
@@ -41,15 +41,14 @@ class _Client(Client):
         return [self._upload]
 
     def _upload(self, update: Update, request: Packet) -> Body:
-        plan, vector, clipped = self._plan, None, 0
-        plan.check_weight(update.weight)
+        plan = self._plan
+        update = replace(update, weight=plan.counted_weight(update.weight))
         keys = [shared_key(self.seat, server, self.seat.transcript) for server in plan.servers]
-        if masking := plan.masking:
-            vector, clipped = plan.upload(masking, update, self.seat.party, keys)
+        vectors, clipped = plan.upload(update, self.seat.party, keys)
         weighted = plan.quotients(len(update.extras)).encode(update.weight, update.extras)
         row = [clipped, *update.counts, *weighted]
         masks = (plan.row_mask(key, len(row)) for key in keys)
-        return Parts(vector, quotient.pack(quotient.add(row, *masks)))
+        return Parts(vectors, wide.pack(wide.add(row, *masks)))
 
 
 @dataclass(frozen=True)
@@ -63,6 +62,8 @@ class Falkor(Settings, Scheme):
         )
         model = "the coordinator and the clients"
         collusion = "the coordinator with all the servers opens every update"
+        if self.funnel_leaves:
+            collusion += ", and a node of the funnel with them opens those that it adds"
         assumption = "AES-256 is a pseudorandom function; every party follows the protocol"
         totals = "who took part in each round, the mean metrics, the number of values clipped"
         if self.open_sum:
@@ -71,12 +72,16 @@ class Falkor(Settings, Scheme):
             return ThreatModel(
                 "masked updates, and their sum", keys, model, collusion, leaks, assumption
             )
+        dealer, checked = "but no single update", ()
+        if self.norm_bound:
+            dealer = f"and each client's sample count and {SKETCH} random sums of its update"
+            checked = ("whether each client's update and weight are within their bounds",)
         return ThreatModel(
             server_sees="masked updates, and the model's step",
             keys=keys,
             model=model,
             collusion=f"{collusion}; the dealer with the coordinator or any one server opens the "
-            "sum, the sample count and the optimiser's state, but no single update",
+            f"sum, the sample count and the optimiser's state, {dealer}",
             leaks=(
                 f"to the coordinator: {totals}",
                 "the steps of FedAvg and the adaptive optimisers determine the mean update",
@@ -85,30 +90,39 @@ class Falkor(Settings, Scheme):
                 "a metric that is missing at some clients is opened over the others, however few, "
                 "with their share of the weight, which can give away the total count",
                 SHORT_METRICS,
+                *checked,
             ),
             assumption=f"{assumption}; the dealer sees none of the servers' exchanges",
         )
 
     def helpers(self) -> Sequence[str]:
-        return ["server"] * self.servers + ["dealer"] * (not self.open_sum)
+        dealer, funnel = ["dealer"] * (not self.open_sum), ["funnel"] * sum(self._funnel_levels)
+        return ["server"] * self.servers + dealer + funnel
 
     def check(self, terms: PublicParameters) -> None:
+        plan = FalkorPlan(self, terms, _FIRST)
         if terms.clients >= 2 ** (self.bits - 2):
             raise ConfigError(f"{terms.clients} clients need more than scheme.bits={self.bits}.")
+        if self.norm_bound and terms.optimizer.name == "newton":
+            raise ConfigError("scheme.norm_bound bounds an update, and optimizer=newton has none.")
+        if self.norm_bound and terms.clients > _MOST_CHECKED:
+            raise ConfigError(f"scheme.norm_bound takes {_MOST_CHECKED:,} clients at most.")
+        if plan.weight_cap > plan.max_weight / terms.clients:
+            raise ConfigError(
+                f"{terms.clients} clients at scheme.weight_cap would exceed scheme.max_weight. "
+                f"Set that to {plan.weight_cap * terms.clients:g} or more."
+            )
         try:
-            job = FalkorPlan(self, terms, _FIRST).job
+            if plan.solves or plan.divides:
+                plan.step_job(plan.batches[0])
         except ConfigError as error:
+            fix = "Change that, or set scheme.open_sum=true."
+            if self.norm_bound:
+                fix = "Lower scheme.norm_bound, since the limit is twice that or more."
             raise ConfigError(
                 f"falkor cannot run {terms.optimizer.name} on shares, where the limit is "
-                f"scheme.clip: {error} Change that, or set scheme.open_sum=true."
+                f"scheme.clip: {error} {fix}"
             ) from None
-        if isinstance(job, mpc.Mean) and job.length > _SAMPLE**2:
-            sample = mpc.deal(replace(job, length=_SAMPLE, buffers=None), b"", 2)[-1]
-            if len(sample) / _SAMPLE * job.length >= 2**31:
-                raise ConfigError(
-                    f"For {job.length:,} values under {terms.optimizer.name}, the dealer's message "
-                    "would pass 2 GiB, which cannot be sealed. Set scheme.open_sum=true."
-                )
 
     def error_bound(self, terms: PublicParameters) -> ErrorBound:
         return FalkorPlan(self, terms, _FIRST).error_bound()
@@ -136,7 +150,8 @@ class Falkor(Settings, Scheme):
         plan = FalkorPlan(self, seat.terms, turn)
         if seat.party in plan.servers:
             return FalkorServer(plan, seat).serve(request)
-        return deal(plan, seat, request)
+        adds = any(seat.party in level for level in plan.funnel)
+        return (serve_funnel if adds else deal)(plan, seat, request)
 
 
 SCHEME = Falkor

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from blindsum.crypto.common.errors import ConfigError, InputError, MessageError
 from blindsum.crypto.masking.falkor import UPLOAD, Masking, new_key
-from blindsum.crypto.masking.falkor_funnel import Funnel
+from blindsum.crypto.masking.falkor_funnel import Funnel, read_upload
 from blindsum.crypto.masking.falkor_stream import Stream, sum_streams
 
 NONCE = b"round 1, attempt 1"
@@ -30,10 +30,10 @@ class Round:
             for c, row in enumerate(values)
         ]
 
-    def funnel(self, clients, **shape):
-        funnel = Funnel(self.masking, **shape)
+    def funnel(self, clients):
+        funnel = Funnel(self.masking)
         for client in clients:
-            funnel.add(self.uploads[client], sender=client)
+            funnel.add(self.uploads[client])
         return funnel
 
     def shares(self, clients):
@@ -101,15 +101,13 @@ def test_reordered_keys_and_other_nonces_give_unrelated_masks():
     bits=st.sampled_from(range(8, 65, 8)),
     servers=st.integers(2, 5),
     order=st.lists(st.integers(0, 8), min_size=3, unique=True),
-    leaves=st.integers(1, 7),
-    fan_in=st.integers(2, 4),
 )
-def test_sum_is_exact_for_any_ring_tree_and_dropouts(bits, servers, order, leaves, fan_in):
+def test_sum_is_exact_for_any_ring_and_dropouts(bits, servers, order):
     top = (2 ** (bits - 1) - 1) // 9
     values = np.random.default_rng(bits).integers(-top, top, (9, 11))
     values[:, :3] = top, 0, -top
     round_result = Round(values, servers, bits)
-    opened = round_result.open(round_result.funnel(order, leaves=leaves, fan_in=fan_in))
+    opened = round_result.open(round_result.funnel(order))
     assert np.array_equal(opened, values[order].sum(0))
     assert len(round_result.uploads[0]) == round_result.masking.upload_bytes == 48 + 11 * bits // 8
 
@@ -154,7 +152,7 @@ def test_bad_uploads_are_named_and_leave_the_sum_alone(values):
         with pytest.raises(MessageError, match=reason):
             adder.add(payload)
     with pytest.raises(MessageError, match="in the name of 4"):
-        adder.add(upload, sender=5)
+        read_upload(round_result.masking, upload, 5)
     assert np.array_equal(round_result.open(adder), values[:4].sum(0))
 
 
@@ -162,11 +160,11 @@ def test_subtrees_join_unless_they_share_a_client(values):
     round_result = Round(values)
     funnel = round_result.funnel([0, 1, 3])
     with pytest.raises(MessageError, match="Duplicate: client 3"):
-        funnel.merge(round_result.funnel([4, 3]))
-    with pytest.raises(MessageError, match="foreign"):
-        funnel.merge(Round(values, nonce=b"round 0").funnel([4]))
-    funnel.merge(round_result.funnel([2]))
-    funnel.merge(round_result.funnel([4, 5]))
+        funnel.merge(round_result.funnel([4, 3]).to_bytes())
+    with pytest.raises(MessageError, match="stale"):
+        funnel.merge(Round(values, nonce=b"round 0").funnel([4]).to_bytes())
+    funnel.merge(round_result.funnel([2]).to_bytes())
+    funnel.merge(round_result.funnel([4, 5]).to_bytes())
     assert np.array_equal(round_result.open(funnel), values.sum(0))
 
 

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from shares_driver import run, split
+from shares_driver import run, split, summed
 
-from blindsum.crypto.common.errors import ConfigError, InputError, MessageError
+from blindsum.crypto.common.errors import ConfigError, MessageError
 from blindsum.crypto.masking.falkor import Masking, new_key
 from blindsum.crypto.masking.falkor_funnel import Funnel
+from blindsum.crypto.mpc import Quotients, mean, split_state, wide
 from blindsum.crypto.mpc.arithmetic import blind
 from blindsum.crypto.mpc.bits import is_negative, lookup
 from blindsum.crypto.mpc.mean import Adaptive, Mean
@@ -42,7 +43,7 @@ class Clear:
 
 
 def one_round(job, update, states=None, samples=100, servers=3, **settings):
-    return run(job, split(job.encode(update, samples)[0], servers), states, **settings)
+    return run(job, split(summed(job, [update], [samples]), servers), states, **settings)
 
 
 @dataclass
@@ -50,6 +51,10 @@ class Probe:
     """Opens what a primitive makes of its input."""
 
     words: int
+
+    @property
+    def outputs(self):
+        return self.words
 
     def state_words(self, rounds):
         return 0
@@ -110,8 +115,7 @@ def test_magnitude_is_within_a_factor_of_two(values, servers):
 def test_mean_is_weighted_by_any_hidden_counts(counts, servers):
     job, updates = Mean(30), np.random.default_rng(0).uniform(-8, 8, (len(counts), 30))
     updates[:, :3] = 8, 0, -8
-    total = sum(job.encode(*client)[0] for client in zip(updates, counts, strict=True))
-    step = run(job, split(total, servers), rate=0.5).step
+    step = run(job, split(summed(job, updates, counts), servers), rate=0.5).step
     assert np.abs(step - 0.5 * np.average(updates, axis=0, weights=counts)).max() < 1e-6
 
 
@@ -122,7 +126,7 @@ def test_optimiser_follows_its_clear_version_for_50_rounds(rule):
     clear, states, errors, found, expected = Clear(rule), None, [], 0, 0
     for number in range(1, 51):
         update, rate = scales * rng.normal(0.3, 1, (6, 400)), 0.1 / number**0.5
-        outcome = one_round(job, update.ravel(), states, rng.integers(1, 10**6), rate=rate)
+        outcome = one_round(job, update.ravel(), states, int(rng.integers(1, 10**6)), rate=rate)
         states, step = outcome.states, outcome.step.reshape(6, -1)
         target = rate * clear.step(update)
         errors.append(error(step, target))
@@ -151,27 +155,25 @@ def test_updates_at_the_limit_and_sudden_silence_do_not_overflow(rule, servers, 
 
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize("buffers", [[True, False, True], [True, True, True]])
-def test_buffers_take_the_plain_mean(rule, buffers):
+def test_buffers_take_the_plain_mean(rule, buffers, monkeypatch):
+    monkeypatch.setattr(mean, "_BLOCK", 2)
     job, update = Adaptive(3, rule, buffers=np.array(buffers)), np.array([700, 0.2, -0.003])
     expected = np.where(buffers, update, 0.1 * Clear(rule).step(update))
     assert np.allclose(one_round(job, update, rate=0.1).step, expected, rtol=1e-4)
 
 
-def test_clipping_is_counted_and_bad_updates_are_refused():
-    job = Mean(3)
-    words, clipped = job.encode(np.array([0.5, 9, -100]), 7)
-    assert clipped == 2
-    assert np.allclose(run(job, split(words, 2)).step, [0.5, 8, -8])
-    for update, samples in [([0, np.nan, 0], 1), ([0, 0], 1), ([0] * 3, -1), ([0] * 3, 2**25)]:
-        with pytest.raises(InputError):
-            job.encode(np.array(update), samples)
-
-
-@pytest.mark.parametrize("counts", [[0], [1024, 1024], [1000] * 50])
-def test_no_samples_or_too_many_raise_before_anything_is_opened(counts):
-    job = Mean(3, max_weight=1024)
-    with pytest.raises(ConfigError, match="max_weight"):
-        run(job, split(sum(job.encode(np.ones(3), count)[0] for count in counts), 3))
+def test_the_state_of_a_whole_vector_goes_on_in_batches():
+    buffers, updates = np.arange(7) % 3 == 0, np.random.default_rng(0).normal(size=(2, 7))
+    whole, cuts = Adaptive(7, buffers=buffers), [slice(0, 1), slice(1, 5), slice(5, 7)]
+    batches = [Adaptive(len(buffers[cut]), buffers=buffers[cut]) for cut in cuts]
+    states = one_round(whole, updates[0]).states
+    parts = zip(*(split_state(state, whole, batches) for state in states), strict=True)
+    steps = [
+        one_round(b, updates[1][c], p).step for b, c, p in zip(batches, cuts, parts, strict=True)
+    ]
+    assert error(np.concatenate(steps), one_round(whole, updates[1], states).step) < 1e-4
+    with pytest.raises(MessageError, match="other settings"):
+        split_state(states[0], Adaptive(7, buffers=buffers, tau=0.1), batches)
 
 
 def test_adagrad_stops_where_its_sum_would_overflow():
@@ -267,7 +269,7 @@ def test_newton_through_falkor_finds_the_weights_of_scikit_learn():
 
 
 def start(job, update, states=(None,) * 3, **settings):
-    parts = deal(job, NONCE, 3), split(job.encode(update, 77)[0], 3), states
+    parts = deal(job, NONCE, 3).material, split(summed(job, [update], [77]), 3), states
     return [ShareServer(job, NONCE, *own, **settings) for own in zip(*parts, strict=True)]
 
 
@@ -297,11 +299,22 @@ def test_all_that_the_coordinator_sees_before_the_step_is_uniform(job):
             if words.size >= 600:
                 ones = np.unpackbits(words.view(np.uint8)).reshape(-1, 64).mean(0)
                 assert np.abs(ones - 0.5).max() < 0.15
-    assert clear == [2]  # The value that says that the count is in range.
+    assert not clear
+
+
+def test_the_division_opens_one_bit_and_otherwise_only_numbers_that_fill_their_ring():
+    job = Quotients(1, 0, 3, 2**27)
+    shares = [wide.to_limbs(job.encode(weight, [1])) for weight in (0, 0, 6)]
+    pairs = zip(deal(job, NONCE, 3).material, shares, strict=True)
+    servers, opened, words = [ShareServer(job, NONCE, *own) for own in pairs], b"", []
+    while not is_last(opened := combine([server.step(opened) for server in servers])):
+        words += np.frombuffer(opened, "<i8", offset=64).tolist()
+    assert len(set(words)) == len(words) > 90
+    assert [word for word in words if abs(word) < 2**24] == [1]  # The weight is in range.
 
 
 def test_bad_messages_are_named_and_the_round_goes_on():
-    job, update = Mean(4), np.arange(4.0)
+    job, update = Adaptive(4, buffers=np.ones(4, bool)), np.arange(4.0)
     servers, others = start(job, update), start(job, update)
     answers, foreign = [s.step() for s in servers], [s.step() for s in others]
     for bad in ([], answers[:2], [*answers[:2], answers[0]], [*answers[:2], foreign[2]]):
@@ -321,7 +334,7 @@ def test_bad_messages_are_named_and_the_round_goes_on():
 
 def test_material_and_state_of_another_round_or_server_are_refused():
     job, update, share = Adaptive(2), np.ones(2), np.zeros(3, np.uint64)
-    for material in (deal(job, b"round 0", 3), deal(Adaptive(2, tau=0.1), NONCE, 3)):
+    for material, _ in (deal(job, b"round 0", 3), deal(Adaptive(2, tau=0.1), NONCE, 3)):
         with pytest.raises(MessageError, match="material"):
             ShareServer(job, NONCE, material[0], share)
     old = one_round(job, update).states
@@ -334,9 +347,9 @@ def test_material_and_state_of_another_round_or_server_are_refused():
 @pytest.mark.parametrize(
     ("job", "exchanges", "between", "dealt"),
     [
-        (Mean(4000), 15, 80, 60),
-        (Adaptive(4000), 33, 1150, 960),
-        (Adaptive(4000, "yogi"), 38, 1500, 1200),
+        (Mean(4000), 2, 73, 25),
+        (Adaptive(4000), 15, 1300, 910),
+        (Adaptive(4000, "yogi"), 20, 1650, 1150),
     ],
 )
 def test_exchanges_and_bytes_a_value_stay_low(job, exchanges, between, dealt):
@@ -344,4 +357,4 @@ def test_exchanges_and_bytes_a_value_stay_low(job, exchanges, between, dealt):
     assert outcome.exchanges <= exchanges
     assert outcome.server_bytes <= between * 4000
     assert outcome.dealer_bytes <= dealt * 4000
-    assert [len(material) for material in deal(job, NONCE, 3)[:2]] == [112, 112]
+    assert [len(material) for material in deal(job, NONCE, 3).material[:2]] == [112, 112]

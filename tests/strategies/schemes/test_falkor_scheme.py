@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAdam, FedAvg
 
+from blindsum.crypto import mpc
 from blindsum.crypto.common.errors import MessageError
 from blindsum.crypto.common.sealing import Identity
 from blindsum.sim import secure_mean
@@ -19,9 +21,11 @@ from blindsum.strategies.interface.scheme import PartyContext, Update
 from blindsum.strategies.model.layout import Layout
 from blindsum.strategies.model.optimizer import Optimizer
 from blindsum.strategies.protocol.global_model import Model
+from blindsum.strategies.schemes.falkor import funnel
 from blindsum.strategies.schemes.falkor.scheme import Falkor
 from blindsum.strategies.schemes.plain import Plain
 from blindsum.tasks.interface.task import Trained
+from support import Federation, clear_mean
 
 MODES = [{}, {"open_sum": True}]
 OPTIMIZERS = [
@@ -124,13 +128,13 @@ def test_optimiser_on_shares_follows_the_clear_one_across_a_resumption(optimizer
 def test_moments_are_adopted_only_from_rounds_that_succeeded():
     def loses(party, message):
         body, round_ = unwrap(message.content).get("body", {}), message.metadata.group_id
+        asked[round_] += party == 4 and body.get("do") == "compute"
         if round_ == "1":
-            asked.append(body.get("exchange", 0))
             return party == 4 and body.get("do") == "adopt"
         # The other server finishes.
-        return (party, round_) == (4, "2") and body.get("exchange") == max(asked)
+        return (party, round_) == (4, "2") and asked["2"] == asked["1"]
 
-    asked = []
+    asked = Counter()
     simulation = simulated(Falkor(servers=2), OPTIMIZERS[1], range(1, 4), loses=loses)
     assert [bool(result.outcome.skipped) for result in simulation.rounds] == [False, True, False]
     assert "optimizer_restarts" not in simulation.rounds[2].report.notes
@@ -178,32 +182,62 @@ class Parties:
             PartyContext(terms, p, own, peers, b"run") for p, own in enumerate(identities)
         ]
 
-    def serve(self, party, slots=(0, 1, 2), **request):
-        agenda = {"slots": to_bitmap(slots), "extras": 1, "counts": 0, "transcript": b""}
-        request = request | {"agenda": agenda, "after": 0} if request else agenda
+    def serve(self, party, **request):
         return self.scheme.serve(self.seats[party], self.turn, request)
+
+
+def order(slots=(0, 1, 2), index=0, **more):
+    agenda = {"slots": to_bitmap(slots), "extras": 1, "counts": 0, "transcript": b"", **more}
+    return {"agenda": agenda, "index": index}
+
+
+def start(parties, party, asked):
+    """Has a server begin a job with its material."""
+    material = parties.serve(7, **asked).sealed[party - 4]
+    begin = {"order": asked, "material": material, "after": 0, "total": bytes(128)}
+    return parties.serve(party, do="compute", opened=[], start=begin).answers[0][1]
 
 
 def test_a_server_answers_for_one_large_enough_set_of_clients():
     parties = Parties(Falkor(open_sum=True))
     with pytest.raises(MessageError, match="min_clients"):
-        parties.serve(4, [0, 1], do="open")
-    parties.serve(4, do="open")
-    with pytest.raises(MessageError, match="one set of clients"):
-        parties.serve(4, [0, 1, 2, 3], do="open")
+        parties.serve(4, do="open", **order([0, 1]))
+    parties.serve(4, do="open", **order())
+    for index in (0, 1):
+        with pytest.raises(MessageError, match="one set of clients"):
+            parties.serve(4, do="open", **order([0, 1, 2, 3], index))
 
 
 def test_a_server_on_shares_neither_opens_its_share_nor_answers_an_exchange_twice():
     parties = Parties(Falkor())
-    material = parties.serve(7).sealed
+    begins = [
+        {"order": order(), "material": own, "after": 0, "total": bytes(128)}
+        for own in parties.serve(7, **order()).sealed
+    ]
     with pytest.raises(MessageError, match="foreign"):
-        parties.serve(5, do="open")
+        parties.serve(5, do="open", **order())
     with pytest.raises(MessageError, match="does not open"):
-        parties.serve(6, do="start", material=material[1])
-    first = parties.serve(5, do="start", material=material[1])
-    parties.serve(5, do="step", exchange=1, opened={"row": first.row})
+        parties.serve(6, do="compute", opened=[], start=begins[1])
+    replies = [parties.serve(4 + i, do="compute", opened=[], start=begins[i]) for i in range(3)]
+    opened = mpc.combine([reply.answers[0][1] for reply in replies])
+    parties.serve(5, do="compute", opened=[(0, opened)])
+    with pytest.raises(MessageError, match="stale"):
+        parties.serve(5, do="compute", opened=[(0, opened[:-8] + bytes(8))])
     with pytest.raises(MessageError, match="duplicate"):
-        parties.serve(5, do="step", exchange=1, opened={"row": bytes(len(first.row))})
+        parties.serve(5, do="compute", opened=[], start=begins[1])
+    with pytest.raises(
+        MessageError, match="missing"
+    ):  # The weight is not yet known to be in range.
+        start(parties, 5, order(index=1))
+
+
+def test_a_server_checks_the_norms_once_a_round_and_only_under_a_bound():
+    with pytest.raises(MessageError, match="no such computation"):
+        start(Parties(Falkor()), 5, order(challenge=b"1"))
+    parties = Parties(Falkor(norm_bound=1))
+    start(parties, 5, order(challenge=b"1"))
+    with pytest.raises(MessageError, match="duplicate"):
+        start(parties, 5, order(challenge=b"2"))
 
 
 def test_an_upload_depends_on_the_key_of_every_server():
@@ -212,9 +246,74 @@ def test_an_upload_depends_on_the_key_of_every_server():
     def upload(seat):
         (step,) = parties.scheme.client(seat, parties.turn).steps()
         reply = step(Update(np.zeros(64), [], 1), {})
-        return np.frombuffer(reply.vector[-512:] + reply.row, np.uint64)
+        return np.frombuffer(reply.vectors[0][-512:] + reply.row, np.uint64)
 
     seat = parties.seats[0]
     for server in (4, 5, 6):
         other = replace(seat, peers={**seat.peers, server: Identity().public})
         assert (upload(seat) != upload(other)).all()
+
+
+def exchanges(federation):
+    """How many a run's one round took."""
+    return len({e.asked["ask"] for e in federation.tape if e.asked["do"] in ("step", "serve")})
+
+
+@pytest.mark.parametrize(
+    ("strategy", "mode", "count"), [(FedAvg, {}, 10), (FedAdam, {}, 24), (FedAvg, MODES[1], 2)]
+)
+def test_a_round_with_metrics_takes_few_exchanges(strategy, mode, count):
+    federation = Federation(3, {"name": "falkor", "servers": 2, **mode})
+    result = federation.run(1, strategy(fraction_evaluate=0.0))
+    assert result.train_metrics_clientapp[1]["loss"] == pytest.approx(90.5 / 51)
+    assert exchanges(federation) == count
+
+
+@pytest.mark.parametrize(
+    ("strategy", "mode", "count"), [(FedAvg, {}, 11), (FedAdam, {}, 38), (FedAvg, MODES[1], 3)]
+)
+def test_a_model_of_several_batches_takes_the_same_steps(strategy, mode, count, monkeypatch):
+    for job in (mpc.Mean, mpc.Adaptive):
+        monkeypatch.setattr(job, "BATCH", 1 << 15)
+    rounds, size = 1 + (strategy is FedAdam), (1 << 15) + 5
+    deltas = np.random.default_rng(0).uniform(-0.1, 0.1, (3, size)).astype(np.float32)
+    federation = Federation(3, {"name": "falkor", "servers": 2, **mode}, long_lived=rounds > 1)
+    federation.initial = {"w": np.zeros(size, np.float32)}
+    federation.update = lambda client, round_: deltas[round_] * (1 + client)
+    federation.run(rounds, strategy(fraction_evaluate=0.0))
+    expected, moments = 0, []
+    for round_ in range(1, rounds + 1):
+        step, moments = Optimizer.of(strategy()).step(deltas[round_] * 116 / 51, moments, round_)
+        expected += step
+    np.testing.assert_allclose(federation.model(), expected, atol=1e-5)
+    assert exchanges(federation) == rounds * count
+
+
+@pytest.mark.parametrize(("waiting", "count"), [(2**28, 5), (1000, 8)])
+def test_the_funnels_tree_adds_at_its_nodes_level_by_level(waiting, count, monkeypatch):
+    monkeypatch.setattr(funnel, "_WAITING_BYTES", waiting)
+    scheme = {
+        "name": "falkor",
+        "servers": 2,
+        "open_sum": True,
+        "funnel_leaves": 5,
+        "funnel_fan_in": 3,
+    }
+    federation = Federation(8, scheme)
+    federation.loses = lambda party, round_, request: party == 4 and request["do"] == "step"
+    federation.run(1)
+    np.testing.assert_allclose(federation.model(), clear_mean([0, 1, 2, 3, 5, 6, 7], 1), atol=1e-7)
+    fed = Counter()
+    for exchange in federation.asked("serve"):
+        fed[exchange.party] += len(exchange.asked["body"].get("parts", ()))
+    # Five leaves, of which the last has no client, two nodes above them, and the root.
+    assert [fed[party] for party in range(10, 18)] == [2, 2, 2, 1, 0, 3, 1, 2]
+    assert exchanges(federation) == count
+
+
+def test_a_silent_node_of_the_funnel_costs_a_round_and_gives_no_partial_sum():
+    federation = Federation(4, {"name": "falkor", "servers": 2, "funnel_leaves": 2})
+    federation.loses = lambda party, round_, request: (party, round_) == (8, 1)
+    federation.run(2)
+    assert federation.said("Round 1 (train) is skipped")
+    np.testing.assert_allclose(federation.model(), clear_mean(range(4), 2), atol=1e-7)

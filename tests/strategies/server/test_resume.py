@@ -52,7 +52,7 @@ def in_round(number):
     [
         ("flashe", {"sparsity": 0.5}, 7),
         ("committee", {}, 13),
-        ({"name": "falkor", "servers": 2}, {}, 61),
+        ({"name": "falkor", "servers": 2}, {}, 43),
     ],
     ids=["sparse_flashe", "committee", "falkor_shares"],
 )
@@ -72,7 +72,7 @@ def test_a_death_at_any_message_leaves_the_final_model_as_it_was(
         run(again := sites(folder, scheme), folder, 3, adam, **settings)
         assert len(again.final) == 4
         # Arithmetic on shares rounds at random.
-        np.testing.assert_allclose(again.model(), whole.model(), 0, 1e-3 * (stride == 61))
+        np.testing.assert_allclose(again.model(), whole.model(), 0, 1e-3 * (stride == 43))
     assert last > 3 * stride
 
 
