@@ -15,7 +15,16 @@ from .table import MEASURED, PROJECTED, Column, Value
 Estimates = Mapping[Path, Mapping[str, Any]]  # By a run's folder.
 _IGNORED = ("seed", "out", "resume", "wandb", "network")
 # What held in runs that are older than the setting.
-_UNSTATED = {"dropout_at": "upload", "app": "null"}
+_UNSTATED = {
+    "dropout_at": "upload",
+    "app": "null",
+    "algorithm.name": "fedavg",
+    "task.weight_decay": "0.0",
+    "task.validation": "false",
+    "task.cycle": "null",
+    "task.max_grad_norm": "null",
+    "task.precision": "float32",
+}
 
 
 def mean(values: Iterable[float | None], source: str) -> Value | None:

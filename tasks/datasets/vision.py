@@ -28,6 +28,15 @@ _LARGEST = 224  # The side that torchvision's models were designed for.
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's.
 
 
+def _row(source: Any, row: int) -> Any:
+    try:
+        return source[int(row)]
+    except OSError as error:
+        raise DataError(
+            f"Cannot read image {row} of the data set: {error}. Replace or delete that file."
+        ) from None
+
+
 @dataclass(frozen=True)
 class Images:
     """Some rows of a set. An image is read only when it is asked for."""
@@ -42,13 +51,7 @@ class Images:
     def __getitem__(self, index: int) -> Tensor:
         from torchvision.transforms.v2.functional import pil_to_tensor
 
-        try:
-            image = self.source[int(self.rows[index])][0]
-        except OSError as error:
-            raise DataError(
-                f"Cannot read image {self.rows[index]} of the data set: {error}. Replace or "
-                "delete that file."
-            ) from None
+        image = _row(self.source, self.rows[index])[0]
         pixels = image if isinstance(image, Tensor) else pil_to_tensor(image.convert("RGB"))
         return self.transform(pixels)
 
@@ -69,7 +72,7 @@ class Images:
         scale = [v2.ToDtype(torch.float32, scale=True), v2.Normalize(_MEAN, _DEVIATION)]
         steps = v2.Compose([v2.Resize(side), v2.CenterCrop(side), *shift * augment, *scale])
         if (every := _listed_labels(self.source)) is None:
-            labels = every = np.array([self.source[int(row)][1] for row in self.rows])
+            labels = every = np.array([_row(self.source, row)[1] for row in self.rows])
         else:
             labels = every[self.rows]
         targets = torch.from_numpy(labels).long()
@@ -81,7 +84,9 @@ def _listed_labels(source: Any) -> Indices | None:
     for name in ("targets", "_labels", "labels", "y", "_samples"):
         if len(values := getattr(source, name, ())) == len(source):
             labels = np.asarray([row[1] for row in values] if name == "_samples" else values)
-            if labels.ndim == 1 and all(labels[i] == source[i][1] for i in (0, len(labels) - 1)):
+            if labels.ndim == 1 and all(
+                labels[i] == _row(source, i)[1] for i in (0, len(labels) - 1)
+            ):
                 return labels
     return None
 
@@ -129,7 +134,7 @@ def _splits(name: str, root: Path, download: bool, options: Mapping[str, Any]) -
 def names() -> list[str]:
     from torchvision import datasets
 
-    return [name for name in datasets.__all__ if name[0].isupper()]
+    return [name for name in datasets.__all__ if name[0].isupper() and name != "VisionDataset"]
 
 
 def load(
@@ -153,7 +158,7 @@ def load(
     if not (len(train) and len(test)):
         raise DataError(f"{name} in {root} has too few images for training and a test set.")
     for source in sets:
-        row = source[0]
+        row = _row(source, 0)
         label = row[-1].item() if getattr(row[-1], "ndim", None) == 0 else row[-1]
         if not (isinstance(row, tuple) and len(row) == 2 and isinstance(label, int)):
             raise DataError(f"task.dataset={name} does not give one class for each image.")

@@ -90,14 +90,12 @@ def split(batch: Any) -> Batch:
 
 def takes_labels(model: nn.Module) -> bool:
     """Hugging Face's models do, and then give the loss. PEFT's wrapper passes them on."""
-    return any("labels" in inspect.signature(part.forward).parameters for part in _outer(model))
-
-
-def _outer(model: nn.Module) -> list[nn.Module]:
-    """The model, and what it wraps if it passes on any argument."""
-    kinds = [p.kind for p in inspect.signature(model.forward).parameters.values()]
-    wraps = inspect.Parameter.VAR_KEYWORD in kinds
-    return [model, *(inner for part in model.children() if wraps for inner in _outer(part))]
+    try:
+        parameters = inspect.signature(model.forward).parameters
+    except ValueError:  # TorchScript has no signature.
+        return False
+    wraps = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
+    return "labels" in parameters or (wraps and any(map(takes_labels, model.children())))
 
 
 def moved(batch: Any, device: torch.device, floats: torch.dtype) -> Any:

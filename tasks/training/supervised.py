@@ -202,8 +202,7 @@ class Supervised(Task):
         self._model.train()
         optimizer, total, seen = self._optimizer(), torch.zeros((), device=self._device), 0
         recipe, algorithm, done = self._recipe, self._algorithm, (local.round - 1) * local.steps
-        algorithm.begin(arrays, local)
-        optimizer.register_step_pre_hook(lambda *_: algorithm.correct(local))
+        algorithm.begin(arrays, local, optimizer)
         for local.step, batch in enumerate(batches):
             if recipe.decay or recipe.cycle:  # Otherwise a user's own step may set the rate.
                 optimizer.param_groups[0]["lr"] = recipe.rate(done + local.step, local.steps)

@@ -4,6 +4,7 @@ import copy
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -156,13 +157,18 @@ class _Own(Supervised):
         for training in (True, False):  # What only follows the mode deserves no warning.
             self._model.train(training)
             self._reported |= self._state.restore()
-        self._takes_labels = batches.takes_labels(self._model)
         narrow = next(self._model.parameters()).dtype == torch.bfloat16
         self._floats = torch.bfloat16 if narrow else torch.float32
 
     @property
     def _data(self) -> object:
         return self._own._data
+
+    @cached_property
+    def _takes_labels(self) -> bool:
+        with self._seeded():
+            whole = isinstance(self._batch(self._testing, [0]), Mapping)
+        return whole and batches.takes_labels(self._model)
 
     def _write(self, arrays: Arrays) -> None:
         if changed := self._state.restore() - self._reported:

@@ -119,6 +119,8 @@ def test_a_clients_state_is_its_own_and_lasts_from_round_to_round(tmp_path):
         ({"algorithm": {"name": "fedprox", "mu": -1}}, "algorithm.mu must be"),
         ({"task": "logreg", "algorithm": "fedprox"}, "algorithm=fedprox cannot apply"),
         ({"task": "psi", "algorithm": "fedprox"}, "algorithm does not apply"),
+        ({"task": task(train_step=counting), "algorithm": "fedprox"}, "acts in optimizer.step"),
+        ({"task": task(train_step=lambda *a: a[2].step(int)), "algorithm": "scaffold"}, "closure"),
         ({"task": task(train_step=lambda *_: None)}, "must return the batch's loss"),
         ({"task": task(train_step=lambda m, *a: a[2].state.update(m=m) or 0)}, "kept.*Linear"),
         ({"task": task(train_step=lambda *a: a[3].state.update(f=lambda: 0) or 0)}, "be kept"),

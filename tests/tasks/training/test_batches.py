@@ -87,6 +87,18 @@ def test_a_model_that_takes_labels_gives_its_own_loss_and_no_unshifted_accuracy(
     assert task.score(task.initial()) == {"loss": pytest.approx((8 * first + 4 * last) / 12)}
 
 
+def test_pairs_keep_their_labels_from_a_model_that_could_take_them():
+    class Tagger(nn.Embedding):
+        def forward(self, ids, labels=None):
+            assert labels is None
+            return super().forward(ids)
+
+    pairs = [({"ids": torch.tensor([0, 1, 2])}, torch.tensor([0, 2, -100]))] * 3
+    model = Tagger.from_pretrained(torch.eye(3), freeze=False)
+    task = built(TorchTask(model, [pairs] * 3, pairs))
+    assert task.score(task.initial())["accuracy"] == 0.5
+
+
 def test_metrics_get_batches_of_different_lengths_as_one():
     seen, model = [], NextToken(6, 6)
     metrics = {"seen": lambda *pair: seen.append(pair) or 0}
