@@ -92,6 +92,7 @@ class AppFolder:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if Path(frame.filename).is_relative_to(self.path)]
         place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
-        text = " ".join(str(error).strip().partition("\n\n")[0].split())
+        parts = [str(error).strip().partition("\n\n")[0], *getattr(error, "__notes__", ())]
+        text = " ".join(" ".join(parts).split())
         kind = "" if isinstance(error, ConfigError) else f"{type(error).__name__}: "
         return f"{kind}{text}{place}"

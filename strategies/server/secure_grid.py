@@ -247,8 +247,8 @@ class SecureGrid(Grid):
         if caller.reader and kind != INITIAL:
             self._warn_once(
                 f"{caller.reader} gets one reply in place of the clients', with their "
-                f"{'sums' if family == 'query' else 'weighted mean and a weight of 1'}. A median, "
-                "a maximum, a count or an unweighted mean of the replies will be wrong."
+                f"{'sums' if family == 'query' else 'weighted mean and a weight of 1'}. Whatever "
+                "needs single replies, such as a median or an unweighted mean, will be wrong."
             )
         senders = (self._coordinator.membership.nodes[slot] for slot in outcome.summed)
         return [Message(reply, reply_to=next(filter(None, map(asked.get, senders)), messages[0]))]

@@ -164,6 +164,7 @@ def main(grid, context):
     median = strategy.FedMedian(initial_parameters=ndarrays_to_parameters([np.zeros(4)]))
     workflow.DefaultWorkflow()(grid, LegacyContext(context, ServerConfig(1), median))
 """
+READS_TEXT = "fit_metrics_aggregation_fn=lambda replies: replies[0][1]['site']"
 LAST_LINE = "server, client = ServerApp(server_fn=server_fn), ClientApp(client_fn)"
 
 
@@ -175,6 +176,7 @@ LAST_LINE = "server, client = ServerApp(server_fn=server_fn), ClientApp(client_f
         ((LEGACY, "[project]", "[project", "pyproject.toml"), "is not a Flower app"),
         ((LEGACY, "import numpy", "import absent"), "No module named 'absent'"),
         ((LEGACY, "= FedAvg(", "= 1 / 0 or FedAvg("), "ServerApp raised ZeroDivisionError"),
+        ((LEGACY, "= FedAvg(", f"= FedAvg({READS_TEXT}, "), "without the clients' text"),
         ((LEGACY, "errors = ", "errors = 1 / 0 + "), "ClientApp raised ZeroDivisionError"),
         ((LEGACY, "import FedAvg", "import FedMedian as FedAvg"), "FedMedian cannot run"),
         ((LEGACY, LAST_LINE, WORKFLOW), "FedMedian cannot run"),
