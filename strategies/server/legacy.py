@@ -90,7 +90,8 @@ def run_legacy(parts: ServerAppComponents, secure: SecureGrid) -> ArrayRecord:
     if not isinstance(server, _SecureServer):
         # Beneath the app's own class, so that its calls of `super()` are secure too.
         own = type(server)
-        server.__class__ = type(own.__name__, (*{own} - {Server}, _SecureServer), {})
+        bases: Any = (_SecureServer,) if own is Server else (own, _SecureServer)
+        server.__class__ = type(own.__name__, bases, {})
     cast(_SecureServer, server)._secure = secure
     secure.get_node_ids()  # Helpers are set up here, before Flower's thread asks too.
     start_grid(grid=secure, server=server, config=config)

@@ -31,7 +31,7 @@ REFUSED = {
 _AGGREGATORS = ("aggregate_train", "aggregate_fit")
 # All else of a strategy or a legacy server through which the replies pass.
 _READERS = (
-    *("start", "aggregate_evaluate", "fit_round", "evaluate_round"),
+    *("start", "aggregate_evaluate", "fit", "fit_round", "evaluate_round"),
     *("train_metrics_aggr_fn", "evaluate_metrics_aggr_fn"),
     *("fit_metrics_aggregation_fn", "evaluate_metrics_aggregation_fn"),
 )
@@ -45,11 +45,12 @@ def _package(module: object) -> str:
 
 
 def _own(holder: object, names: tuple[str, ...]) -> Iterator[Any]:
-    """Those of these functions that the app has written, in the object or any of its classes."""
+    """Those of these functions that the app has written, or borrowed from another strategy."""
     for place in (holder, *type(holder).__mro__):
         for function in filter(None, map(getattr(place, "__dict__", {}).get, names)):
-            if _package(getattr(function, "__module__", None)) not in _TRUSTED:
-                yield function
+            module = getattr(function if place is holder else place, "__module__", None)
+            if inspect.ismethod(function) or _package(module) not in _TRUSTED:
+                yield getattr(function, "__func__", function)
 
 
 def _names(code: CodeType, scope: dict[str, Any], holder: object, depth: int) -> set[str]:

@@ -395,6 +395,10 @@ def test_a_median_is_refused_behind_a_helper_or_in_a_loop():
 
     with pytest.raises(ValueError, match=r"Hidden cannot run.*median"):
         SecureAggregation(Hidden(), "committee")
+    borrowing = FedAvg()
+    borrowing.aggregate_train = stock.FedMedian().aggregate_train
+    with pytest.raises(ValueError, match="calls median"):
+        SecureAggregation(borrowing, "committee")
     for start in Indirect().start, loop:
         with pytest.raises(ValueError, match="compares single"):
             start(SecureGrid(grid_for("committee")))
