@@ -1,9 +1,10 @@
 defaults:
   - _self_
-  - partition: iid # These four come before the task, which may override them.
+  - partition: iid # These come before the task, which may override them.
   - scheme: flashe
   - optimizer: fedavg
   - algorithm: fedavg
+  - privacy: none
   - task: digits
   - recipe: averaging
   - override hydra/job_logging: none

@@ -70,7 +70,7 @@ from .interface import (
     Update,
 )
 from .model import MOST_METRICS, SHORT_METRICS, Layout
-from .transforms import Codec, IndexSets, Ranges, SecretRanges, TopK
+from .transforms import Codec, IndexSets, NoisyCodec, Ranges, SecretRanges, TopK
 
 Seat, Terms, Turn = PartyContext, PublicParameters, RoundId  # Their names in release 0.1.
 
@@ -101,6 +101,7 @@ __all__ = [
     "Layout",
     "Mean",
     "MessageError",
+    "NoisyCodec",
     "Opened",
     "Packet",
     "PartyContext",

@@ -1,5 +1,5 @@
 from .interface import DataError
 from .tabular import read_table
-from .training import LocalRound, TorchTask
+from .training import LocalRound, TorchTask, clipped_gradients
 
-__all__ = ["DataError", "LocalRound", "TorchTask", "read_table"]
+__all__ = ["DataError", "LocalRound", "TorchTask", "clipped_gradients", "read_table"]

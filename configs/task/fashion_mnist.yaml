@@ -1,6 +1,6 @@
 # Fashion-MNIST and the MLP of the BatchCrypt paper.
 name: fashion_mnist
-hidden: 128
+hidden: 128 # With null, softmax regression.
 download: true
 subset: null
 test_subset: null

@@ -35,7 +35,8 @@ def main(arguments: Sequence[str]) -> int:
     _show("Schemes", ["scheme", "the server sees", "collusion"], rows, notes)
     for group in GROUPS:
         if group != "scheme":
-            _show(f"{group.capitalize()}s", [group, ""], choices(group).items())
+            title = group.capitalize() + "s" * (group != "privacy")
+            _show(title, [group, ""], choices(group).items())
     _show("Networks", ["network", ""], presets("network").items())
     _show("Accelerators, for blindsum cost", [""], [[name] for name in presets("accelerator")])
     return 0

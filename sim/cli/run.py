@@ -17,8 +17,8 @@ from omegaconf import DictConfig
 from ...crypto.common import ConfigError
 from ..common import say
 from ..config import PACKAGE, Config, check_given, compose, explained, offer_classes, parse, plain
-from ..records import check_folder, find_runs, fresh_folder
-from ..reporting import show_runs
+from ..records import check_folder, find_runs, fresh_folder, write_whole
+from ..reporting import epsilon_curve, show_runs
 from ..runners import execute, slug
 from .exit_status import report
 
@@ -97,6 +97,9 @@ def main(arguments: Sequence[str]) -> int:
     if out and (found := {run.folder.name: run for run in find_runs(out)}):
         show_runs(found)
         print(f"\nRuns: {out}")
+        if "privacy.epsilon" in swept and (image := epsilon_curve(found.values())):
+            write_whole(figure := Path(out, "epsilon.png"), image)
+            print(f"Score against epsilon: {figure}")
     for config in single:
         check_given(config, overrides)
         run = execute(config)

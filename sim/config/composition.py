@@ -32,7 +32,7 @@ from .sources import is_own, own
 
 Config: TypeAlias = dict[str, Any]
 PACKAGE = "blindsum.configs"
-GROUPS = ("task", "scheme", "partition", "optimizer", "algorithm", "recipe")
+GROUPS = ("task", "scheme", "partition", "optimizer", "algorithm", "privacy", "recipe")
 # The settings that apply to a Flower app. It decides all else itself.
 FOR_APPS = (
     *("app", "run_config", "scheme", "clients", "seed", "min_clients", "insecure", "network"),
@@ -152,7 +152,10 @@ def unknown_key(key: str, config: Config) -> ConfigError:
         return ConfigError(f"Unknown setting {key!r}. Did you mean {nested[0]!r}?")
     group, _, name = key.partition(".")
     if name and isinstance(config.get(group), dict):
-        what = f"{group}={config[group].get('name') or 'own'} setting"
+        option = config[group].get("name", config[group].get("unit", "own") or "none")
+        if (group, option) == ("privacy", "none"):
+            return ConfigError(f"{key} needs a unit to hide: privacy=client or privacy=row.")
+        what = f"{group}={option or 'own'} setting"
         return unknown(what, name, keys(config[group]))
     return unknown("setting", key, known)
 
@@ -216,9 +219,13 @@ def _option(group: str, given: dict[str, Any]) -> str | None:
     """Take the option that a group's mapping chooses out of it."""
     if group == "task" and "_target_" in given:
         return "own"
+    if group == "privacy" and "unit" in given:
+        given["name"] = given.pop("unit")
     name = given.pop("_target_" if group == "scheme" and "_target_" in given else "name", ...)
     if name is ...:
         return None
+    if group == "privacy" and name is None:
+        return "none"
     if group == "scheme":
         given.pop("name", None)
         if not (isinstance(name, str) and name in choices(group)):

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import statistics
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,12 +14,14 @@ from ...strategies.interface import PublicParameters, Scheme, check_terms
 from ...strategies.model import Layout, Optimizer
 from ...strategies.protocol import registry
 from ...strategies.server import check_security
+from ...strategies.transforms import NoisyCodec
 from ...tasks.interface import TRAINING, DataError, Federation, Task, Total
 from ..common import importable_here
 from ..cost import Figures
 from ..engine import check_engine, clear_total, count_exchanges, secure_total
 from .composition import Config, choices, compose, keys, missing
 from .preflight import Problems, check_memory, fitting_in_memory
+from .privacy import with_privacy
 from .sources import Sourced, is_own, load
 
 
@@ -61,6 +64,7 @@ CHECKS: dict[str, Callable[[str, object], object]] = {
     "task.decimal": partial(check_choice, choices=("point", "comma")),
 }
 _OPTIONAL = ("clients", "task.steps", "task.threads", "task.decimal")
+_MAY_BE_LINEAR = ("csv", "digits", "fashion_mnist")
 _TERMS = ("clients", "min_clients", "seed", "sparsity", "sparsity_warmup", "min_per_coordinate")
 _CLIENTS = 10  # Where neither the settings nor the data say how many.
 
@@ -103,6 +107,9 @@ class Plan:
                 "algorithm=scaffold needs dropout=0: a client that drops out changes its control "
                 "variate, and their mean misses the change. Use participation for absent clients."
             )
+        if terms and known and not bad:
+            with problems.noting():
+                terms = with_privacy(terms, config)
         if scheme and terms:
             with problems.noting():
                 check_security(scheme, terms, config["insecure"] is True)
@@ -142,12 +149,29 @@ class Plan:
         with problems.noting():
             check_memory(self.scheme, terms, self.config["execution"] == "projected")
         problems.settle()
+        self.warnings(task)
         at = self.config["dropout_at"]
         if self.config["dropout"] and isinstance(at, int) and at > self.exchanges:
             raise ConfigError(
                 f"dropout_at={at}, and a round of {self.scheme.name} has {self.exchanges} "
                 "exchange(s) with the clients."
             )
+
+    def warnings(self, task: Task) -> list[str]:
+        """What to say about the noise before training. Raises if it cannot serve the task."""
+        if not (privacy := self.terms.privacy):
+            return []
+        terms = replace(self.terms, layout=Layout.of(task.initial(), task.buffers))
+        found = NoisyCodec.of(self.scheme, terms, self.sampled).warnings()
+        if privacy.batch_size:
+            rows = statistics.fmean(task.check_rows())
+            if not 0.5 <= (ratio := privacy.sampling * rows / privacy.batch_size) <= 2:
+                found.append(
+                    f"A site samples about {privacy.sampling * rows:,.0f} rows, and the batch size "
+                    f"is {privacy.batch_size}, so steps are {ratio:.2g} times as long as the "
+                    "learning rate says. Change privacy.sampling or privacy.batch_size."
+                )
+        return found
 
     def _build(self, total: Total) -> Task:
         config, settings = self.config, self.config["task"]
@@ -198,7 +222,7 @@ def _complete(config: Config) -> None:
 def _check_values(config: Config, problems: Problems) -> set[str]:
     """Returns the keys whose values are bad."""
     bad, task = set(), config["task"]
-    optional = {*_OPTIONAL, *["task.hidden"] * (task.get("name") == "csv")}
+    optional = {*_OPTIONAL, *["task.hidden"] * (task.get("name") in _MAY_BE_LINEAR)}
     for key, check in CHECKS.items():
         group, _, name = key.rpartition(".")
         node = config[group] if group else config
@@ -227,7 +251,7 @@ def _check_keys(config: Config, problems: Problems) -> bool:
     if len(problems.found) > before:
         return False
     defaults = compose([], named)
-    known, free = set(keys(defaults)), ("scheme.", "task.") if mine else ("scheme.",)
+    known, free = set(keys(defaults)), ("scheme.", "privacy.", *["task."] * mine)
     for key in keys(config):
         if key not in known and not key.startswith(free) and key.count(".") < 2:
             problems.found.append(str(unknown("setting", key, known)))

@@ -40,6 +40,8 @@ def check(config: Config) -> None:
     task = config["task"]["name"]
     if (scheme := config["scheme"].get("name")) not in ("paillier", "plain"):
         raise ConfigError(f"task={task} runs under scheme=paillier or scheme=plain, not {scheme}.")
+    if config["privacy"].get("unit"):
+        raise ConfigError(f"privacy does not cover task={task}. Leave it out.")
     defaults, problems = compose([], {"task": task, "scheme": scheme}), Problems()
     known, unused = set(keys(defaults)), _UNUSED
     if task != HORIZONTAL:

@@ -14,7 +14,7 @@ from flwr.app import ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp.strategy import FedAvg
 
-from ...crypto.common import allow_gpus, gpus_allowed
+from ...crypto.common import InputError, allow_gpus, gpus_allowed
 from ...strategies.common import Meter, Packet, digest, stage, unwrap, view, view_record
 from ...strategies.interface import PublicParameters, Scheme, Transform
 from ...strategies.model import metrics
@@ -30,7 +30,7 @@ from ...strategies.server import (
     SecureAggregation,
     new_run,
 )
-from ...tasks.interface import Trained
+from ...tasks.interface import Arrays, Trained
 from ..cost import Usage
 from .local_grid import LocalGrid
 from .ray_grid import RayGrid
@@ -108,6 +108,13 @@ def _keep_training_state(context: Context, state: bytes) -> None:
         context.state[_TRAINING] = ConfigRecord({"state": state})
 
 
+def _check_finite(client: int, terms: PublicParameters, after: Arrays, before: Arrays) -> None:
+    try:
+        terms.layout.difference(after, before)
+    except InputError as error:
+        raise InputError(f"client {client}: {error}") from None
+
+
 def _client_app(
     train: Train,
     scheme: Scheme,
@@ -134,6 +141,8 @@ def _client_app(
         client, kept = int(context.node_config["partition-id"]), _training_state(context)
         arrays, weight, metrics, kept = train(given, client, round_, *[kept] * bool(kept))
         _keep_training_state(context, kept)
+        if terms.privacy:  # A node would hide a NaN from the server. Here it is the user's to see.
+            _check_finite(client, terms, arrays, given)
         records = {
             "arrays": view_record(dict(arrays)),
             "metrics": MetricRecord({**metrics, "num-examples": weight}),

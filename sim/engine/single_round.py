@@ -11,10 +11,19 @@ from numpy.typing import ArrayLike
 
 from ...crypto.common import InputError
 from ...strategies.common import check_number, check_whole
-from ...strategies.interface import PublicParameters, Scheme, Transform, breaches, check_terms
+from ...strategies.interface import (
+    PublicParameters,
+    Scheme,
+    Transform,
+    breaches,
+    check_terms,
+    privacy_spent,
+)
 from ...strategies.model import Layout, Optimizer
+from ...strategies.privacy import Privacy
 from ...strategies.protocol import Model, registry
 from ...strategies.server import check_security, check_transforms
+from ...strategies.transforms import NoisyCodec
 from ...tasks.interface import Arrays, Trained
 from ..common import importable_here
 from ..cost import Figures, with_total
@@ -29,11 +38,12 @@ class SecureMean:
     """Bytes are for one client, and leave set-up out."""
 
     value: Any
-    clipped: int
+    clipped: int | None  # None under privacy, which withholds the count.
     upload_bytes: float
     download_bytes: float
     seconds: dict[str, float] = field(repr=False)
     insecure: list[str]
+    privacy: dict[str, Any] | None = None
 
 
 def secure_mean(
@@ -49,6 +59,7 @@ def secure_mean(
     sparsity_warmup: int = 0,
     min_per_coordinate: int = 1,
     transforms: Iterable[Transform] = (),
+    privacy: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> SecureMean:
     """The weighted mean of the clients' updates, computed under a scheme.
@@ -64,6 +75,8 @@ def secure_mean(
         seed: Fixes the stochastic rounding, and never a key.
         sparsity, sparsity_warmup, min_per_coordinate: As in the first round of a run.
         transforms: Stages between each client's update and the scheme.
+        privacy: A mapping of `unit` ("client"), `epsilon`, `delta`, `clip`, `honest` and `noise`.
+            The mean is then of clipped updates with equal weights, and has noise.
         settings: The scheme's own settings, such as `bits`.
 
     Raises:
@@ -96,6 +109,9 @@ def secure_mean(
         sparsity_warmup,
         min_per_coordinate,
     )
+    if wanted := Privacy.of(_of_clients(privacy)):
+        terms = terms._with_privacy(wanted.calibrated(1, max(len(given) - len(absent), 1)))
+        _check_private(chosen, terms, [x for n, x in enumerate(shares) if n not in absent])
     if len(given) - len(absent) < min_clients:
         raise InputError(
             f"{len(given) - len(absent)} client(s) take part, and min_clients is {min_clients}."
@@ -109,12 +125,36 @@ def secure_mean(
     value = {name: array.copy() for name, array in model.arrays.items()}
     return SecureMean(
         value if isinstance(given[0], Mapping) else value[_BARE],
-        int(notes.get("clipped", 0)),
+        None if wanted else int(notes.get("clipped", 0)),
         figures["upload_bytes"],
         figures["download_bytes"],
         figures["seconds"],
         breaches(chosen, terms),
+        privacy_spent(chosen, terms, 1),
     )
+
+
+def _of_clients(privacy: Any) -> Any:
+    if isinstance(privacy, Mapping) and privacy.get("unit") == "row":
+        raise InputError('secure_mean sees no rows, so privacy needs the unit "client".')
+    return privacy
+
+
+def _check_private(scheme: Scheme, terms: PublicParameters, weights: Sequence[float]) -> None:
+    """`weights` are those of the clients that take part."""
+    assert terms.privacy
+    if len(set(weights)) > 1:
+        raise InputError("privacy withholds weights, so all clients count the same. Give none.")
+    if len(weights) < terms.privacy.shares:
+        raise InputError(
+            f"{len(weights)} client(s) take part, and privacy.honest is {terms.privacy.honest}, "
+            "so their sum has too little noise to be opened."
+        )
+    check_terms(scheme, terms)
+    NoisyCodec.of(scheme, terms, terms.clients).check()
+    if names := ", ".join(repr(tensor.name) for tensor in terms.layout.tensors if tensor.buffer):
+        text = f"privacy withholds buffers and integer tensors, so the mean has zeros for {names}."
+        warnings.warn(text, RuntimeWarning, stacklevel=3)
 
 
 def one_round(
@@ -133,7 +173,8 @@ def one_round(
     check_terms(scheme, terms)
 
     def train(_: Arrays, client: int, __: int) -> Trained:
-        return Trained(updates[client], float(weights[client]), {})
+        echo = terms.privacy.row_settings if terms.privacy else {}  # A sample's cost may be asked.
+        return Trained(updates[client], float(weights[client]), echo)
 
     def check(result: RoundResult) -> None:
         for rejection in result.rejected:

@@ -42,6 +42,11 @@ def secure_total(
 
     All parties' seconds and bytes, those for keys included, are appended to `spent`.
     """
+    if terms.privacy:
+        raise ConfigError(
+            "privacy does not cover a study's statistics, which scale its columns and are exact. "
+            "Scale the columns by public figures, and give them to a TorchTask."
+        )
     updates = []
     for client, own in enumerate(rows):
         row = [*own, _PROBE * (client + 1)]

@@ -53,6 +53,14 @@ class _OtherCalls(Struct):
     seconds: _ByName[_Amount]
 
 
+class _Privacy(Struct):
+    unit: str
+    epsilon: _Amount
+    delta: _Amount
+    noise: str
+    trusts_server: bool
+
+
 class SummaryShape(Struct):
     status: Literal["finished", "failed", "interrupted"]
     task: str | float
@@ -64,7 +72,7 @@ class SummaryShape(Struct):
     remark: str | None
     completed_rounds: _Count
     skipped_rounds: _Count
-    clipped: _Count
+    clipped: _Count | None
     accuracy: _Score
     best_accuracy: _Score
     metrics: _ByName[_Score]
@@ -77,6 +85,7 @@ class SummaryShape(Struct):
     hardware: _Hardware
     helpers: _Parties = 0
     error: str = ""
+    privacy: _Privacy | None = None
     other_calls: _OtherCalls | None = None
 
 

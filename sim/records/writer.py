@@ -127,6 +127,9 @@ def check_free(config: Config, readable: bool = True) -> None:
         # A user's function gives those keys its own meaning.
         known = readable and (path / FINGERPRINT).exists() and not is_own(config["task"])
         free = (*_FREE, *_READING) if known else _FREE
+        old.setdefault("privacy", {"unit": None})
+        if config.get("privacy", {}).get("unit"):  # The noise was calibrated for the rounds.
+            free = [key for key in free if key != "rounds"]
         if change := next(_differences(old, storable(config), free), None):
             raise ConfigError(f"Cannot resume the run in {path}: {change}.")
 

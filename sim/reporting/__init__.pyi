@@ -3,7 +3,7 @@ from .chart import Axis, Chart, Panel, Point, Series, png
 from .cost_estimate import estimate, estimate_costs
 from .formats import comma_separated, latex, markdown, show
 from .html_report import report
-from .run_charts import curves
+from .run_charts import curves, epsilon_curve
 from .run_tables import show_costs, show_runs
 from .table import MEASURED, PAPER, PROJECTED, Column, Style, Table, Value, cell_text
 from .units import money, seconds, size
@@ -24,6 +24,7 @@ __all__ = [
     "cell_text",
     "comma_separated",
     "curves",
+    "epsilon_curve",
     "estimate",
     "estimate_costs",
     "latex",

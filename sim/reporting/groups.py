@@ -18,6 +18,7 @@ _IGNORED = ("seed", "out", "resume", "wandb", "network")
 _UNSTATED = {
     "dropout_at": "upload",
     "app": "null",
+    "privacy.unit": "null",
     "algorithm.name": "fedavg",
     "task.weight_decay": "0.0",
     "task.validation": "false",
@@ -117,7 +118,7 @@ def _name(own: dict[str, str], everyone: list[dict[str, str]], usual: dict[str, 
     """
     parts = [own["scheme.name"]]
     for key, value in own.items():
-        kind = f"{key.partition('.')[0]}.name"
+        kind = "privacy.unit" if key.startswith("privacy.") else f"{key.partition('.')[0]}.name"
         peers = [other for other in everyone if key == kind or other.get(kind) == own.get(kind)]
         counts = Counter(other.get(key) for other in peers)
         if key in ("scheme.name", "parameters") or len(counts) == 1:

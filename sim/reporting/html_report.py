@@ -60,7 +60,8 @@ def report(
         curves = run_charts.mean_curves(groups, rounds)
         stages = run_charts.stages(groups, whole, sites.name)
         frontier = run_charts.frontier(groups, whole, sites.name)
-        sections.append((study.task, [results, curves, stages, costs, frontier]))
+        parts = [results, run_charts.by_epsilon(groups), curves, stages, costs, frontier]
+        sections.append((study.task, [part for part in parts if part]))
     tables |= {"threats": report_tables.threats(runs), "runs": report_tables.inventory(runs, found)}
     sections.append(("All runs", [tables["threats"], tables["runs"]]))
 

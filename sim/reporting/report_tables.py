@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from ..cost import Network
 from ..records import Run
+from . import privacy_figures
 from .groups import Estimates, Group, TaskRuns, mean
 from .table import MEASURED, PROJECTED, Cell, Column, Table, Value
 from .units import money, percent, seconds, size
@@ -38,12 +39,17 @@ def legend(rows: Sequence[Sequence[Cell]]) -> str:
     )
 
 
-def _scheme(group: Group) -> list[Cell]:
-    return [group.label, group.name, len(group.runs)]
+def _private(study: TaskRuns) -> list[Column]:
+    return privacy_figures.columns(group.runs[0] for group in study.groups)
+
+
+def _scheme(group: Group, study: TaskRuns) -> list[Cell]:
+    spent = privacy_figures.cells(group.runs[0], _private(study))
+    return [group.label, group.name, len(group.runs), *spent]
 
 
 def _shared_notes(study: TaskRuns) -> list[str]:
-    notes = []
+    notes = privacy_figures.notes(group.runs[0] for group in study.groups)
     if any(group.rules_broken for group in study.groups):
         notes.append("! marks a run that breaks a rule, as the threat models say.")
     if study.usual:
@@ -65,14 +71,21 @@ def results(study: TaskRuns, left_out: int) -> Table:
     ]
     marks = [Column(key, shown=False) for key in ("source", "score_source", "rules_broken")]
     rows = [
-        [*_scheme(g), *g.values(figures), g.source("seconds"), g.source("accuracy"), g.rules_broken]
+        [
+            *_scheme(g, study),
+            *g.values(figures),
+            g.source("seconds"),
+            g.source("accuracy"),
+            g.rules_broken,
+        ]
         for g in study.groups
     ]
     notes = [f"{_INTERVALS} {legend(rows)}", *_shared_notes(study)]
     if left_out:
         notes.append(f"Left out: {left_out} run(s) that did not finish or that repeat a seed.")
     notes += dict.fromkeys(run["remark"] for run in runs if run["remark"])
-    return Table(f"Results on {study.task}", [*_SCHEME, *figures, *marks], rows, notes)
+    columns = [*_SCHEME, *_private(study), *figures, *marks]
+    return Table(f"Results on {study.task}", columns, rows, notes)
 
 
 def _score(value: float) -> str:
@@ -89,7 +102,7 @@ def costs(study: TaskRuns, estimates: Estimates, network: Network, target: float
             mean((e[c.name] for e in reached), counted if c.name == "rounds" else PROJECTED)
             for c in TOTALS
         ]
-        rows.append([*_scheme(group), len(reached), *cells, PROJECTED, group.rules_broken])
+        rows.append([*_scheme(group, study), len(reached), *cells, PROJECTED, group.rules_broken])
     reaching = Column("reach it", key="seeds_counted", shown=bool(target))
     marks = [Column(key, shown=False) for key in ("source", "rules_broken")]
     goal = f"until {percent(target)} accuracy" if target else "of the whole run"
@@ -99,7 +112,7 @@ def costs(study: TaskRuns, estimates: Estimates, network: Network, target: float
         f"and set-up is left out. Prices: {network.prices}.",
         *_shared_notes(study),
     ]
-    columns = [*_SCHEME, reaching, *TOTALS, *marks]
+    columns = [*_SCHEME, *_private(study), reaching, *TOTALS, *marks]
     return Table(f"Cost {goal} on {network.name}", columns, rows, notes)
 
 

@@ -1,15 +1,17 @@
 """The charts of runs: `curve.png`, and those of a report."""
 
 import itertools
+import re
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..cost import STAGES, Figures
+from ..records import Run
 from .chart import Axis, Chart, Panel, Point, Series, png
-from .groups import Estimates, Group, mean
+from .groups import Estimates, Group, mean, studies
 from .table import MEASURED, PROJECTED, Value
 
 _ROUND = Axis("round")
@@ -64,6 +66,30 @@ def mean_curves(groups: Sequence[Group], rounds: Mapping[Path, Sequence[Figures]
         series.append(Series(_label(group), points))
     title = "Learning curves, with 95% intervals over seeds"
     return Chart(title, [Panel(series, _ROUND, _axis(score))])
+
+
+def by_epsilon(groups: Sequence[Group]) -> Chart | None:
+    """A line through each set of groups that differ only in epsilon, if there is such a set."""
+    score, lines = _main_score(groups), defaultdict[str, list[Point]](list)
+    for group in groups:
+        if privacy := group.runs[0].get("privacy"):
+            label = re.sub(r" privacy\.epsilon=\S+", "", _label(group))
+            value = mean((_read(run, score) for run in group.runs), group.source("accuracy"))
+            label += f" ({privacy['unit']}{', against outsiders' * privacy['trusts_server']})"
+            lines[label].append(Point(privacy["epsilon"], value))
+    if all(len(points) < 2 for points in lines.values()):
+        return None
+    series = [Series(label, sorted(points, key=lambda p: p.x)) for label, points in lines.items()]
+    panel = Panel(series, Axis("epsilon", log=True), _axis(score))
+    return Chart("Final score against epsilon, with 95% intervals over seeds", [panel])
+
+
+def epsilon_curve(runs: Iterable[Run]) -> bytes | None:
+    """That chart as a PNG, with a panel for each task."""
+    charts = [(study.task, by_epsilon(study.groups)) for study in studies(runs)]
+    found = [(task, chart) for task, chart in charts if chart]
+    panels = [chart.panels[0]._replace(title=task) for task, chart in found]
+    return png(Chart(found[0][1].title, panels)) if found else None
 
 
 def stages(groups: Sequence[Group], estimates: Estimates, network: str) -> Chart:

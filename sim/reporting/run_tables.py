@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from ..cost import STAGES, Accelerator, Network
 from ..records import Run, checked_rounds
+from . import privacy_figures
 from .cost_estimate import estimate
 from .formats import show
 from .groups import Group
@@ -51,18 +52,24 @@ def _score(group: Group) -> Cell:
 def _results(runs: Mapping[str, Run]) -> Table:
     extra = [s for s in _SOMETIMES if any(r["seconds"].get(s, 0) >= 1e-3 for r in runs.values())]
     costs = [*BYTES, *map(time_column, [*_ALWAYS, *extra])]
-    rows, notes = [], []
+    rows, notes, private = (
+        [],
+        privacy_figures.notes(runs.values()),
+        privacy_figures.columns(runs.values()),
+    )
     for label, run in runs.items():
         group = Group(label, [run])
         sees = run["threat_model"]["server_sees"]
-        rows.append([group.label, _score(group), *group.values(costs), sees])
+        spent = privacy_figures.cells(run, private)
+        rows.append([group.label, _score(group), *spent, *group.values(costs), sees])
         notes += _remarks(label, run)
     facts = [
         text.format(values.pop())
         for key, text in _FACTS.items()
         if len(values := {run[key] for run in runs.values()}) == 1
     ]
-    columns = [Column("scheme"), Column("accuracy", "{:.2%}"), *costs, Column("the server sees")]
+    columns = [Column("scheme"), Column("accuracy", "{:.2%}"), *private, *costs]
+    columns.append(Column("the server sees"))
     return Table(", ".join(facts), columns, rows, [legend(rows), *dict.fromkeys(notes)])
 
 
@@ -88,14 +95,18 @@ def show_runs(runs: Mapping[str, Run]) -> None:
     scores = [Column(name, "{:.4f}", f"metrics.{name}") for name in names]
     if any(run["accuracy"] is not None for run in runs.values()):
         scores.insert(0, Column("accuracy", "{:.4f}", "accuracy"))
-    rows = [[label, *Group(label, [run]).values(scores)] for label, run in runs.items()]
-    show(Table("Scores on the test set", [Column("scheme"), *scores], rows))
+    private = privacy_figures.columns(runs.values())
+    rows = [
+        [label, *Group(label, [run]).values(scores), *privacy_figures.cells(run, private)]
+        for label, run in runs.items()
+    ]
+    show(Table("Scores on the test set", [Column("scheme"), *scores, *private], rows))
 
 
 def show_costs(
     runs: Mapping[str, Run], network: Network, target: float | None, card: Accelerator | None
 ) -> None:
-    stages, totals = [], []
+    stages, totals, private = [], [], privacy_figures.columns(runs.values())
     notes = [
         f"Set-up is left out. Prices: {network.prices}." + " The cards are not priced." * bool(card)
     ]
@@ -106,10 +117,11 @@ def show_costs(
         stages.append([name, *(figures["round_seconds"][s] for s in (*STAGES, "total", "server"))])
         missed = "no accuracy" if run["best_accuracy"] is None else "not reached"
         figures["rounds"] = figures["rounds"] or (missed if target else 0)
-        totals.append([name, *(figures[column.name] for column in TOTALS)])
+        spent = privacy_figures.cells(run, private)
+        totals.append([name, *(figures[column.name] for column in TOTALS), *spent])
     where = f"{network.name} with {card.name}" if card else network.name
     columns = [Column("run"), *(Column(title, seconds) for title in (*STAGES, "round", "server"))]
     idle = ["The server's work is part of the clients' idle time."]
     show(Table(f"A client's mean round on {where} (projected)", columns, stages, idle))
     goal = f"Until {percent(target)} accuracy" if target else "The whole run"
-    show(Table(f"{goal} (projected)", [Column("run"), *TOTALS], totals, notes))
+    show(Table(f"{goal} (projected)", [Column("run"), *TOTALS, *private], totals, notes))

@@ -15,6 +15,7 @@ from ..records import Run, make_folder, named_runs, storable
 
 _COLUMNS = ("scheme", "status", "seed", "accuracy", "upload_bytes", "download_bytes")
 _STAGES = ("train", "encrypt", "aggregate", "decrypt", "round")
+_PRIVACY = ("unit", "epsilon", "delta", "trusts_server")
 _AXES = {"by_bytes": "total_bytes", "by_time": "simulated_seconds"}
 Log = Callable[[dict[str, Any]], None]
 
@@ -75,9 +76,12 @@ def tracking(config: Config, group: Path | None) -> Iterator[Log]:
                 summary = Run(folder)
                 keys = (*_COLUMNS, "source", "insecure")
                 tracked.summary.update({key: summary[key] for key in keys})
+                if privacy := summary.get("privacy"):
+                    tracked.summary.update({f"privacy/{key}": x for key, x in privacy.items()})
                 rows: Any = [_comparison(*named) for named in named_runs(group or folder).items()]
                 times = (f"seconds.{stage}" for stage in _STAGES)
                 columns: Any = ["run", *_COLUMNS, *times, "source", "score_source", "insecure"]
+                columns += [f"privacy.{key}" for key in _PRIVACY]
                 tracked.log({"comparison": wandb.Table(columns, rows)})
         finally:
             tracked.finish(exit_code=int(failed))
@@ -101,4 +105,5 @@ def _entry(row: dict[str, Any]) -> dict[str, Any]:
 def _comparison(name: str, run: Run) -> list[Any]:
     times = [run["seconds"].get(stage) for stage in _STAGES]
     marks = [run["source"]["seconds"], run["source"]["accuracy"], "; ".join(run["insecure"])]
-    return [printable(name), *(run[key] for key in _COLUMNS), *times, *marks]
+    spent = map((run.get("privacy") or {}).get, _PRIVACY)
+    return [printable(name), *(run[key] for key in _COLUMNS), *times, *marks, *spent]

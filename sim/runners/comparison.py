@@ -39,7 +39,7 @@ def slug(text: str) -> str:
 
 def _default(overrides: Sequence[str], settings: Mapping[str, Any]) -> list[str]:
     """The baselines first."""
-    deciding = ("task", "app", "insecure")
+    deciding = ("task", "app", "insecure", "privacy")
     config = compose(
         [text for text in overrides if text.partition("=")[0] in deciding],
         {key: value for key, value in settings.items() if key in deciding},
@@ -49,6 +49,8 @@ def _default(overrides: Sequence[str], settings: Mapping[str, Any]) -> list[str]
     schemes = {name: registry.build(name) for name in registry.names()}
     if config["app"] is not None and not config["insecure"]:  # Its server is shown every mean.
         schemes = {name: s for name, s in schemes.items() if s.exact or not s.clients_open}
+    if config["privacy"].get("unit"):
+        schemes = {name: scheme for name, scheme in schemes.items() if scheme.exact}
     return sorted(schemes, key=lambda name: not schemes[name].threat_model().baseline)
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from ...strategies.interface import breaches
+from ...strategies.interface import breaches, privacy_spent
 from ..common import say
 from ..config import AppPlan, Plan
 from ..cost import Figures, Network, Usage, with_running_totals, with_total
@@ -55,6 +55,8 @@ class Job(ABC):
             **self._costs(usage, len(outcome.asked), outcome.summed),
             "source": "projected" if self._projected else "measured",
         }
+        if privacy := self._terms.privacy:
+            row |= {"clipped": None, "epsilon": privacy.spent(round_)}
         if round_result.closing and round_result.deferred:  # Until then nobody has the final model.
             row["last_delivery"] = self._costs(round_result.closing, self._terms.clients, [])
         return self._timed([row])[0]
@@ -75,6 +77,9 @@ class Job(ABC):
         security: dict[str, Any] = {
             "insecure": breaches(self._scheme, self._terms),
             "threat_model": self._scheme.threat_model(),
+            "privacy": privacy_spent(
+                self._scheme, self._terms, len(self._rows), self._config.get("participation", 1)
+            ),
         }
         return run_summary(
             status,

@@ -91,6 +91,12 @@ def execute(config: Config, group: Path | None = None) -> Run:
     return Run(folder.path)
 
 
+def _clipped_gradients(
+    task: Task, settings: dict[str, float], arrays: Arrays, client: int, round_: int
+) -> Trained:
+    return task.clipped_gradients(arrays, client, settings)
+
+
 class _TrainingJob(Job):
     def __init__(self, plan: Plan, task: Task, network: Network, log: tracking.Log) -> None:
         super().__init__(plan, network, log)
@@ -145,12 +151,16 @@ class _TrainingJob(Job):
     def _train(self, folder: RunFolder, state: State | None) -> Model:
         config, first, last = self._config, len(self._rows) + 1, self._config["rounds"]
         self._foresee(last - first + 1)
+        for warning in self._plan.warnings(self._task):
+            say(f"{self._label}: {warning}")
         self._task.warm_up()
         steady = self._plan.sampled == config["clients"] and not config["dropout"]
         terms = replace(self._terms, projected=self._projected)
         threads, gpu = config["task"].get("threads") or 1, self._task.device.startswith("cuda")
         engine = Engine(config["engine"], [self._task.warm_up], threads, gpu)
         train = partial(_train_on_copy, self._task)
+        if terms.privacy and terms.privacy.unit == "row":
+            train = partial(_clipped_gradients, self._task, terms.privacy.row_settings)
         simulation = Simulation(self._scheme, terms, train, self._plan.sampled, steady, engine)
         more = self._plan.spent + ([self._projection.setup] if self._projection else [])
         due = 0.0
@@ -163,7 +173,8 @@ class _TrainingJob(Job):
             self._rows.append(row)
             folder.append(row)
             self._log(row)
-            if (start := time.monotonic()) >= due or number == last:
+            # A round that a resumed run did again would spend its epsilon twice.
+            if (start := time.monotonic()) >= due or number == last or terms.privacy:
                 folder.save(number, simulation.state())
                 folder.summarise(self._summary("interrupted"))
                 due = start + 20 * (time.monotonic() - start)  # At most 5% of the time.

@@ -34,7 +34,7 @@ from ..interface import (
     Summand,
     Update,
 )
-from ..transforms import ByTensor, Codec, SecretRanges, kept_layout
+from ..transforms import ByTensor, Codec, NoisyCodec, SecretRanges, kept_layout
 from .shared_key import Cipher, SharedKeySum
 from .sparse import SparseSum
 
@@ -68,6 +68,9 @@ class IntegerScheme(Scheme):
 
     def sum_bits(self, clients: int) -> int:
         return self.width(clients)
+
+    def privacy_levels(self, clients: int) -> int:
+        return self.codec().levels(clients) if self.exact else super().privacy_levels(clients)
 
     def check(self, terms: PublicParameters) -> None:
         self.secure_sum(terms)
@@ -149,7 +152,7 @@ class _Quantizer:
         self.codec, self.secure_sum = scheme.codec(), scheme.secure_sum(terms)
         self._scheme, self._terms, self._seat = scheme, terms, seat
         self.ranges_job = Job(terms, turn, (), _NO_VECTOR, channel=RANGES)
-        self.parts = len(terms.layout.flat) if terms.layout.count else 0
+        self.parts = len(terms.layout.flat) if terms.layout.count and not terms.privacy else 0
 
     def job(self, plan: Packet) -> Job:
         terms, turn = self._terms, self.ranges_job.turn
@@ -164,6 +167,9 @@ class _Quantizer:
     def agreed(self, job: Job) -> ByTensor:
         ranges_job = replace(self.ranges_job, invited=job.invited)
         return self.codec.ranges.agreed(job.plan["ranges"], self.secure_sum, ranges_job, self._seat)
+
+    def noisy(self, job: Job) -> NoisyCodec:
+        return NoisyCodec.of(self._scheme, self._terms, len(job.invited))
 
     def numbers(self, update: Update, clipped: int, parts: Sequence[int]) -> list[Fraction]:
         weight = Fraction(update.weight)
@@ -185,7 +191,10 @@ class _Quantizer:
         counts = scalar_sum.unpack_counts(rest[extras:])
         notes = {"clipped": float(clipped), **(opened.notes or {})}
         values = np.empty(0, job.terms.layout.dtype)
-        if job.ring.count:
+        if job.terms.privacy:
+            values = self.noisy(job).decode(opened.vector, len(slots), job.turn, self._seat)
+            del notes["clipped"]  # Nobody has counted them, since the count would be a release.
+        elif job.ring.count:
             values = self.codec.decode(opened.vector, float(weight), self.agreed(job), job, notes)
             self.codec.check_precision(counts[: self.parts], len(slots), job)
         means = [extra / weight for extra in rest[:extras]]
@@ -201,7 +210,8 @@ class _Client(Client):
     def steps(self) -> Sequence[Step]:
         if not self.terms.layout.count:
             return [self._upload_numbers]
-        return [self._report_ranges, self._upload, *self._sum.later_steps(self.turn, self.seat)]
+        own = [self._upload_noisy] if self.terms.privacy else [self._report_ranges, self._upload]
+        return [*own, *self._sum.later_steps(self.turn, self.seat)]
 
     def prepare(self) -> None:
         if self.terms.layout.count:
@@ -221,6 +231,14 @@ class _Client(Client):
             update, layout, quantizer.agreed(job), job, self.seat.party
         )
         summand = Summand(lambda: quantizer.numbers(update, vector.clipped, parts), vector)
+        return self._sum.encrypt(summand, job, self.seat)
+
+    def _upload_noisy(self, update: Update, plan: Packet) -> Body:
+        quantizer, job = self._quantizer, self._quantizer.job(plan)
+        if self.seat.party not in job.invited:
+            raise MessageError("foreign message: the plan leaves this client out")
+        vector = quantizer.noisy(job).encode(update.values, self.turn, job.ring.signed)
+        summand = Summand(lambda: quantizer.numbers(update, 0, ()), vector)
         return self._sum.encrypt(summand, job, self.seat)
 
     def _upload_numbers(self, update: Update, plan: Packet) -> Body:
@@ -243,7 +261,8 @@ class IntegerAggregator(Aggregator):
     def collect(self, round_: Round) -> Body | Mean:
         quantizer, plan = _Quantizer(self._scheme, round_.terms, round_.turn, None), {}
         if round_.terms.layout.count:
-            ranges = quantizer.codec.ranges.collect(round_, self._collector, quantizer.ranges_job)
+            agree, job = quantizer.codec.ranges.collect, quantizer.ranges_job
+            ranges = {} if round_.terms.privacy else agree(round_, self._collector, job)
             plan = as_packet(_Plan(to_bitmap(round_.slots), as_packet(ranges)))
             plan |= self._collector.advise(quantizer.job(plan))
         total = self._collector.collect(

@@ -22,6 +22,8 @@ from .scheme import (
     check_sharing,
     check_terms,
     needs_flag,
+    privacy_spent,
+    trusts_server,
 )
 from .secure_sum import RANGES, UPLOAD, Collector, Job, Opened, SecureSum, Summand
 from .update import Mean, Transform, Update
@@ -56,4 +58,6 @@ __all__ = [
     "check_sharing",
     "check_terms",
     "needs_flag",
+    "privacy_spent",
+    "trusts_server",
 ]

@@ -10,6 +10,7 @@ from ...crypto.common import MessageError
 from ...crypto.masking import MOST_CLIENTS
 from ..common import Packet, check_flag, check_number, check_whole, read
 from ..model import Layout, Optimizer, Tensor
+from ..privacy import Privacy
 
 Kind = Literal["train", "evaluate"]
 KINDS: tuple[Kind, Kind] = ("train", "evaluate")
@@ -46,6 +47,7 @@ class PublicParameters:
     # Sums are in the clear, and only the codec is real. The simulator sets this on each party
     # itself, and it never travels.
     projected: bool = False
+    privacy: Privacy | None = None
 
     def __post_init__(self) -> None:
         check_whole("min_clients", self.min_clients, 1)
@@ -66,12 +68,19 @@ class PublicParameters:
             f"client(s), which min_per_coordinate={self.min_clients} would prevent"
         )
 
+    def _with_privacy(self, privacy: Privacy | None) -> "PublicParameters":
+        """No sum is opened of fewer clients than the noise is shared among."""
+        least = max(self.min_clients, privacy.shares if privacy else 1)
+        return replace(self, privacy=privacy, min_clients=least)
+
     def _during(self, turn: RoundId) -> "PublicParameters":
         """An evaluation sums metrics and no tensor."""
         return self if turn.kind == "train" else replace(self, layout=Layout(()))
 
     def _to_packet(self) -> Packet:
         public = {name: value for name, value in vars(self).items() if name != "projected"}
+        if privacy := public.pop("privacy"):  # Without it, older checkpoints keep their digest.
+            public["privacy"] = asdict(privacy)
         return {**public, "layout": self.layout.tensors, "optimizer": asdict(self.optimizer)}
 
     @classmethod
@@ -81,4 +90,5 @@ class PublicParameters:
         layout = Layout(read(packet.get("layout"), tuple[Tensor, ...]))
         parts: dict[str, Any] = {"layout": layout}
         parts["optimizer"] = read(packet.get("optimizer"), Optimizer)
+        parts["privacy"] = read(packet["privacy"], Privacy) if "privacy" in packet else None
         return cls(**packet | parts)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, cast
 
 from ...crypto.common import ConfigError
 from ..common import Body, Packet
+from ..privacy import Privacy
 from .parameters import PublicParameters, RoundId
 from .party import PartyContext
 from .update import Mean, Transform, Update
@@ -198,6 +199,13 @@ class Scheme(ABC):
         """Why the scheme cannot sum sparse updates, or None if it can."""
         return "it sums whole vectors"
 
+    def privacy_levels(self, clients: int) -> int:
+        """The largest magnitude of a sum of noisy integers, if it can sum them exactly."""
+        raise ConfigError(
+            f"{self.name} cannot use privacy: shares of noise need an exact sum of integers. Take "
+            "flashe or committee, or quantized as a baseline."
+        )
+
     def libraries(self) -> Mapping[str, str]:
         """The versions, by name, of libraries in which all parties must agree."""
         return {}
@@ -250,8 +258,55 @@ def check_terms(scheme: Scheme, terms: PublicParameters) -> None:
     if terms.sparsity and terms.optimizer.name == "newton":
         raise ConfigError("optimizer=newton needs the whole Hessian. Set sparsity=0.")
     terms.optimizer.check(terms.layout)
+    if terms.privacy:
+        _check_privacy(scheme, terms, terms.privacy)
     scheme.transforms(terms)
     scheme.check(terms)
+
+
+def _check_privacy(scheme: Scheme, terms: PublicParameters, privacy: Privacy) -> None:
+    scheme.privacy_levels(terms.clients)
+    if terms.sparsity:
+        raise ConfigError("privacy does not cover which coordinates are sent. Set sparsity=0.")
+    if terms.optimizer.name == "newton":
+        raise ConfigError("optimizer=newton needs a Hessian without noise. Set privacy=none.")
+    if terms.min_clients < privacy.shares:
+        raise ConfigError(
+            f"a sum of min_clients={terms.min_clients} has too little noise for "
+            f"privacy.honest={privacy.shares}"
+        )
+    if terms.layout.tensors and all(x.buffer or not x.size for x in terms.layout.tensors):
+        raise ConfigError("privacy withholds buffers and integer tensors, and there are no others.")
+    limits = (x.name for x in fields(cast(Any, scheme)) if "clip" in x.name)
+    if (limit := next(limits, None)) and not scheme.default_limits():
+        raise ConfigError(f"Under privacy, privacy.clip takes the place of scheme.{limit}.")
+
+
+def trusts_server(scheme: Scheme, privacy: Privacy) -> bool:
+    """Whether the server, or whoever opens sums, sees less noise than epsilon needs."""
+    in_clear = 4 in scheme.threat_model().breaks
+    return privacy.noise == "central" or (in_clear and privacy.shares > 1)
+
+
+def privacy_spent(
+    scheme: Scheme, terms: PublicParameters, rounds: int, participation: float = 1.0
+) -> dict[str, Any] | None:
+    """What so many rounds have spent, as it appears in a run's results."""
+    if not (privacy := terms.privacy):
+        return None
+    spent = {
+        "unit": privacy.unit,
+        "epsilon": privacy.spent(rounds),
+        "delta": privacy.delta,
+        "noise": privacy.noise,
+        "trusts_server": trusts_server(scheme, privacy),
+        "clip": privacy.clip,
+        "honest": privacy.shares,
+        "noise_multiplier": privacy.multiplier,
+    }
+    if privacy.unit == "client" and participation < 1:
+        spent["epsilon_if_sampled_in_secret"] = privacy.spent_if_sampled(rounds, participation)
+    return spent
 
 
 def check_sharing(scheme: Scheme, insecure: bool) -> None:

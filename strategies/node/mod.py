@@ -22,6 +22,7 @@ from ..common import (
     wrap,
 )
 from ..interface import Transform
+from ..privacy import Budget, spend
 from ..protocol import (
     ROLE,
     Call,
@@ -92,6 +93,7 @@ class SecureMod:
         queries: bool = _KEEP,
         on_round: Callable[[int, ArrayRecord, Context], object] | None = _KEEP,
         checkpoint: File | None = _KEEP,
+        privacy: Mapping[str, Any] | None = _KEEP,
     ) -> "SecureMod":
         """A new mod with the owner's choices. Those that are not given stay as they are.
 
@@ -115,6 +117,8 @@ class SecureMod:
             on_round: Called with a round's number, the model after it and the node's context,
                 whenever this client's model has moved on.
             checkpoint: A folder for this node's part of a run that the server can resume.
+            privacy: The most that all runs together may spend here: a mapping of `unit`, `epsilon`,
+                `account` (a file), and if wanted `delta` and `honest`. Runs without it are refused.
         """
         names: Any = [accept] if isinstance(accept, str | type | Mapping) else accept
         whole = peers is None or peers is _KEEP or isinstance(peers, str | os.PathLike)
@@ -131,6 +135,8 @@ class SecureMod:
             transforms=transforms if transforms is _KEEP else tuple(transforms),
             max_message_bytes=max_message_bytes,
         )
+        if privacy is not _KEEP:
+            choices["budgets"] = () if privacy is None else (Budget.of(privacy),)
         lasting = self._caches is not None if long_lived is _KEEP else long_lived
         return replace(
             self,
@@ -217,6 +223,8 @@ class SecureMod:
             Applicant(store, policy, role).welcome(request)
             if joins and (file := _state_file(policy, request.session, context)):
                 file.restore(store, request.round)
+            if joins and role == "client":
+                policy.afford(request, context.node_config.get("partition-id"))
             cache = None if caches is None else {}
         if (progress := store.progress()).run != envelope.run:
             progress = Progress()
@@ -260,6 +268,8 @@ class SecureMod:
                         f"foreign message: a request to {request.turn.kind} came as {kind}"
                     )
                 reply = party.step(request, given, owner)
+                if (privacy := session.terms.privacy) and not request.step:
+                    spend(policy.budgets, privacy, context.node_config.get("partition-id"))
             case Share():
                 party.model.share(request.entry, request.shape)
             case Serve():

@@ -10,7 +10,7 @@ from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 
-from ...crypto.common import KEY_BYTES, Identity, MessageError
+from ...crypto.common import KEY_BYTES, ConfigError, Identity, MessageError
 from ..common import (
     CONFIG,
     Packet,
@@ -39,6 +39,7 @@ from ..protocol import (
 )
 from . import calls
 from .local_model import LocalModel
+from .private_update import private_update, with_row_settings
 from .state_store import NodeStateStore, Pending, Progress, SeatState
 
 # Runs the owner's function on these records, and returns its reply's.
@@ -217,16 +218,27 @@ class Participant:
     ) -> tuple[Update | None, Answer]:
         """Give the owner's function the message that stock Flower would have sent."""
         turn, model, keys = request.turn, self.model.current(), self.session.keys
+        if privacy := self._terms.privacy:
+            if turn.kind != "train":
+                raise ConfigError("privacy withholds the metrics of an evaluation")
+            if not self._progress.noised < turn.round <= privacy.rounds:
+                raise ConfigError(f"the noise is for {privacy.rounds} round(s), of one upload each")
+            self._progress.noised = turn.round
         with stage(turn.kind):
-            settings = config.get(CONFIG, ConfigRecord())
+            settings = with_row_settings(config.config_records.get(CONFIG, ConfigRecord()), privacy)
             given = RecordDict({keys.arrays: view_record(model.arrays), keys.config: settings})
             reply = owner(given)
         try:
             with stage("apply"):
                 arrays, scores = _one_of_each(reply, turn.kind)
-                values, counters = self._terms._during(turn).layout.difference(arrays, model.arrays)
+                layout = self._terms._during(turn).layout
+                if privacy:
+                    inputs = digest(self.model.name(), records_digest(config), [])
+                    update = private_update(privacy, layout, arrays, scores, model.arrays)
+                    return update, Answer({}, [], inputs)
+                values, counters = layout.difference(arrays, model.arrays)
         except MisfitError as error:
-            if not request.may_differ:
+            if privacy or not request.may_differ:
                 raise
             inputs = digest(turn.kind, records_digest(given))
             self._store.put("result", calls.describe(given, reply, False, keys.weight, inputs))

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ...crypto.common import ConfigError, MessageError
 from ..common import MESSAGE_BYTES, check_flag, check_whole, unknown
-from ..interface import Scheme, Transform, breaches, check_sharing, needs_flag
+from ..interface import Scheme, Transform, breaches, check_sharing, needs_flag, trusts_server
+from ..privacy import Budget
 from ..protocol import (
     INITIAL,
     ROLE,
@@ -18,6 +19,7 @@ from ..protocol import (
     Peers,
     SessionConfig,
     SiteKey,
+    Welcome,
     checkpoint,
     registry,
 )
@@ -27,7 +29,8 @@ Accepted: TypeAlias = str | type[Scheme] | Mapping[str, Any]
 _KEY, _PEERS, _ACCEPT = "blindsum-key", "blindsum-peers", "blindsum-accept"
 _LEAST, _LIMIT = "blindsum-min-clients", "blindsum-max-message-bytes"
 _CHECKPOINT = "blindsum-checkpoint"
-_SETTINGS = (ROLE, _KEY, _PEERS, _ACCEPT, _LEAST, _LIMIT, _CHECKPOINT)
+_BUDGET = {f"blindsum-privacy-{field.name}": field.name for field in fields(Budget)}
+_SETTINGS = (ROLE, _KEY, _PEERS, _ACCEPT, _LEAST, _LIMIT, *_BUDGET, _CHECKPOINT)
 
 
 def _name(entry: Accepted) -> str:
@@ -52,6 +55,7 @@ class Policy:
     share_model: bool = False
     queries: bool = False
     checkpoint: File | None = None
+    budgets: tuple[Budget, ...] = ()  # The app's, and that of the node's own settings.
     only: tuple[str, ...] | None = None  # The node's own settings narrow `accept` to these.
 
     def __post_init__(self) -> None:
@@ -78,6 +82,8 @@ class Policy:
         for field, name in (("key", _KEY), ("peers", _PEERS), ("checkpoint", _CHECKPOINT)):
             if name in given:
                 changes[field] = str(given[name])
+        if demand := {field: given[name] for name, field in _BUDGET.items() if name in given}:
+            changes["budgets"] = (*self.budgets, Budget.of(demand))
         if _ACCEPT in given:
             names = str(given[_ACCEPT]).split(",")
             self.accepted()
@@ -102,9 +108,8 @@ class Policy:
     @property
     def passes_clear(self) -> bool:
         """Whether a stock server's messages reach the app."""
-        return (
-            "plain" in self.accepted() and "plain" in (self.only or ["plain"]) and not self.pinned
-        )
+        plain = "plain" in self.accepted() and "plain" in (self.only or ["plain"])
+        return plain and not (self.pinned or self.budgets)
 
     def pins(self) -> tuple[SiteKey, Peers] | None:
         """Read anew for each set-up, so that a changed file counts from the next."""
@@ -129,6 +134,11 @@ class Policy:
         scheme, terms = session.scheme, session.terms
         broken = "; ".join(breaches(scheme, terms))
         self._check_scheme(scheme)
+        session.check_covered()
+        for budget in self.budgets:
+            budget.check(
+                terms.privacy, bool(terms.privacy and trusts_server(scheme, terms.privacy))
+            )
         if self.accept is None and scheme.threat_model().baseline:
             raise ConfigError(
                 f"{scheme.name} breaks {broken}. This node's owner can allow it with "
@@ -170,6 +180,13 @@ class Policy:
                 f"oversized model: {size:,} bytes, and max_message_bytes is "
                 f"{self.max_message_bytes:,}"
             )
+
+    def afford(self, request: Welcome, site: object) -> None:
+        """Refuse to join a run whose remaining rounds this site's account has no room for."""
+        privacy = SessionConfig.from_bytes(request.session, self.transforms).terms.privacy
+        for budget in self.budgets if privacy else ():
+            assert privacy
+            budget.afford(privacy, site, max(privacy.rounds - request.round + 1, 0))
 
     def _check_scheme(self, scheme: Scheme) -> None:
         names = registry.names() if self.accept is None else self.accepted()

@@ -54,6 +54,7 @@ class Progress(Record):
     left: int | None = None  # The attempt whose keys it has forgotten.
     saved: int | None = None  # The version that `on_model` has taken.
     unsaved: bool | None = None
+    noised: int = 0  # Under `privacy`, the last round in which it uploaded.
     shown: int = 0  # The last version that `on_round` has been given.
 
 

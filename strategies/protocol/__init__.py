@@ -37,7 +37,7 @@ from .messages import (
     Testimony,
     Welcome,
 )
-from .session_config import RecordKeys, SessionConfig
+from .session_config import UNCOVERED_CALLS, RecordKeys, SessionConfig
 from .sites import PROOF_BYTES, File, PeerList, Peers, Site, SiteKey, new_site_key
 from .witnesses import MOST_WITNESSES, open_report, testify
 
@@ -47,6 +47,7 @@ __all__ = [
     "MOST_WITNESSES",
     "PROOF_BYTES",
     "ROLE",
+    "UNCOVERED_CALLS",
     "Answer",
     "Call",
     "Deal",

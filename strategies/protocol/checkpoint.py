@@ -26,6 +26,7 @@ class ServerCheckpoint(Record):
     totals: list[tuple[int, Kind, Packet, dict[str, float]]]  # Each round's metrics and notes.
     scores: list[tuple[int, Packet]]  # From `evaluate_fn`.
     model: StoredModel | None = None  # If clients open sums, only ever the initial one.
+    begun: int = 0  # Under `privacy`, the last round that was begun.
 
 
 class NodeCheckpoint(Record):

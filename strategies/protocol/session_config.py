@@ -12,6 +12,12 @@ from ..transforms import Pipeline
 from . import registry
 from .calls import Shape
 
+UNCOVERED_CALLS = (
+    "privacy does not cover the sums of a SecureGrid, such as those of queries and of a study's "
+    "statistics, which are exact. It needs SecureAggregation around FedAvg, FedProx, FedAdam, "
+    "FedYogi or FedAdagrad as they are, without share_model"
+)
+
 
 class RecordKeys(NamedTuple):
     """The names under which the owner's functions take and give their records."""
@@ -43,6 +49,19 @@ class SessionConfig:
     transforms: tuple[Transform, ...] = ()
     calls: bool = False  # The server sends the app's own records, and gets every mean.
     checkpoint: str | None = None  # The name of the run's checkpoints, if it has any.
+
+    def check_covered(self) -> None:
+        """Refuse a run with `privacy` that would release something beside the noisy sum."""
+        if not (privacy := self.terms.privacy):
+            return
+        if self.calls:
+            raise ConfigError(UNCOVERED_CALLS)
+        for stage in (*self.transforms, *self.scheme.transforms(self.terms)):
+            if stage.reports or privacy.unit == "row":
+                fault = "reports counts without noise" if stage.reports else "may amplify a row"
+                raise ConfigError(
+                    f"privacy={privacy.unit} cannot take {type(stage).__name__}, which {fault}."
+                )
 
     def to_bytes(self) -> bytes:
         stages = [(type(stage).__name__, asdict(cast(Any, stage))) for stage in self.transforms]

@@ -84,7 +84,9 @@ class Coordinator:
         outcome = self._attempt(request)
         if outcome.skipped and transport.keyless:
             membership.rekey(number)
-            if membership.session.attempt > outcome.turn.attempt:
+            # Under privacy the first attempt's uploads have spent the round's epsilon.
+            renewed = membership.session.attempt > outcome.turn.attempt
+            if renewed and not membership.session.terms.privacy:
                 log.warning("Round %d (%s) starts again under new keys.", number, request.kind)
                 outcome = self._attempt(request)
         if outcome.skipped:

@@ -29,6 +29,7 @@ from ..interface import Kind, Mean, PublicParameters, Transform, check_sharing
 from ..model import Layout
 from ..protocol import (
     INITIAL,
+    UNCOVERED_CALLS,
     News,
     PeerList,
     RecordKeys,
@@ -98,6 +99,8 @@ class SecureGrid(Grid):
         transforms: Iterable[Transform] = (),
         **settings: Any,
     ) -> None:
+        if settings.pop("privacy", None) is not None:
+            raise ConfigError(f"{UNCOVERED_CALLS}.")
         seed = secrets.randbits(63) if seed is None else seed
         terms = PublicParameters(Layout(()), 1, min_clients, seed=seed)
         own = ServerSettings.checked(

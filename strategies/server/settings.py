@@ -10,7 +10,15 @@ from flwr.serverapp import Grid
 
 from ...crypto.common import ConfigError
 from ..common import check_flag, check_whole, log
-from ..interface import PublicParameters, Scheme, Transform, breaches, check_terms, needs_flag
+from ..interface import (
+    PublicParameters,
+    Scheme,
+    Transform,
+    breaches,
+    check_terms,
+    needs_flag,
+    trusts_server,
+)
 from ..protocol import PeerList, Peers, SessionConfig, registry
 from .coordinator import Coordinator
 from .membership import Membership
@@ -82,6 +90,12 @@ class ServerSettings:
         if share_model and self.scheme.clients_open:
             sees = f"{sees.removesuffix(' only')}, and every mean, which the clients hand to it"
         log.info("Secure aggregation: %s. The server sees %s.", self.scheme, sees)
+        if privacy := self.terms.privacy:
+            text = "Privacy of a %s: epsilon %g at delta %g over %d round(s), with %s noise."
+            promise = privacy.unit, privacy.epsilon, privacy.delta, privacy.rounds, privacy.noise
+            log.info(text, *promise)
+            if trusts_server(self.scheme, privacy):
+                log.warning("That epsilon does not hold against whoever adds or opens the sums.")
         for breach in breaches(self.scheme, self.terms):
             log.warning("This run breaks %s.", breach)
 

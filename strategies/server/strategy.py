@@ -1,7 +1,7 @@
 """The Flower strategy."""
 
 import secrets
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,9 @@ from ...crypto.common import ConfigError
 from ..common import MESSAGE_BYTES, check_flag, check_number, check_whole, log, unknown, view
 from ..interface import Kind, PublicParameters, Transform, check_sharing
 from ..model import Layout, Optimizer
-from ..protocol import File, Model, PeerList, RecordKeys, SessionConfig, registry
+from ..privacy import Privacy
+from ..protocol import UNCOVERED_CALLS, File, Model, PeerList, RecordKeys, SessionConfig, registry
+from ..transforms import NoisyCodec
 from .checkpoint import Checkpointer
 from .coordinator import Coordinator, Hooks, Outcome, Resumed, RoundRequest
 from .membership import LAST_ATTEMPT
@@ -69,6 +71,8 @@ class SecureAggregation(Strategy):
         share_model: Under a shared key, have the clients hand every mean to the server. The nodes
             must allow it too.
         checkpoint: A file that is written after every round, and from which `start` goes on.
+        privacy: Differential privacy: a mapping of `unit` ("client" or "row"), `epsilon`, `delta`,
+            `clip`, `honest` and `noise`, and for rows `sampling`, `batch_size` and `lr`.
         settings: The scheme's own settings, such as `bits`.
     """
 
@@ -91,6 +95,7 @@ class SecureAggregation(Strategy):
         transforms: Iterable[Transform] = (),
         share_model: bool = False,
         checkpoint: File | None = None,
+        privacy: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> None:
         check_strategy(strategy)
@@ -105,6 +110,9 @@ class SecureAggregation(Strategy):
         terms = PublicParameters(
             Layout(()), 1, min_clients, optimizer or Optimizer(), seed, *sparse
         )
+        if wanted := Privacy.of(privacy):
+            honest = max(min_clients, getattr(strategy, "min_train_nodes", 1))
+            terms = terms._with_privacy(wanted.calibrated(1, honest))
         self._settings = own = ServerSettings.checked(
             scheme, settings, terms, insecure, transforms, peers, rotate_every, max_message_bytes
         )
@@ -127,6 +135,8 @@ class SecureAggregation(Strategy):
     def _obstacle(self) -> str | None:
         """Why the strategy cannot run as it is, on a `SecureGrid`."""
         scheme = self._settings.scheme
+        if self._settings.terms.privacy:
+            return UNCOVERED_CALLS
         if scheme.clients_open and not self._sharing:
             return (
                 "it has its own way to configure or aggregate a round (as a subclass, or in "
@@ -173,6 +183,11 @@ class SecureAggregation(Strategy):
             "train": train_config,
             "evaluate": evaluate_config,
         }
+        if privacy := self._settings.terms.privacy:
+            if more:
+                raise ConfigError(f"{UNCOVERED_CALLS}, and start takes no {next(iter(more))}.")
+            privacy = privacy.calibrated(max(num_rounds, 1))
+            self._settings.terms = replace(self._settings.terms, privacy=privacy)
         evaluate_fn = evaluate_fn and _first_once(evaluate_fn)
         # Arrays such as complex ones cannot be a stock run's model, but a grid can sum them.
         unusual = any(x.dtype.startswith(("bfloat", "complex")) for x in initial_arrays.values())
@@ -253,11 +268,14 @@ class SecureAggregation(Strategy):
             first = coordinator.membership.setup(first)
             if checkpointer:
                 checkpointer.restore(sync, result, first, rounds)
+            self._warn_of_noise(coordinator)
             hooks.after_setup(coordinator)
             score(first - 1)
             for number in range(first, rounds + 1):
                 log.info("")
                 log.info("[ROUND %s/%s]", number, rounds)
+                if checkpointer and self._settings.terms.privacy:
+                    checkpointer.begin(number)
                 for kind in self._kinds:
                     request = self._request(number, kind, configs[kind])
                     request = replace(
@@ -286,10 +304,19 @@ class SecureAggregation(Strategy):
             log.info("\t%s", line)
         return result
 
+    def _warn_of_noise(self, coordinator: Coordinator) -> None:
+        terms = coordinator.membership.session.terms
+        if not terms.privacy:
+            return
+        sampled = len(self._sample(1, "train", coordinator.membership.present()))
+        for warning in NoisyCodec.of(self._settings.scheme, terms, sampled or 1).warnings():
+            log.warning("%s", warning)
+        log.warning("privacy withholds the clients' weights and metrics, so none evaluates.")
+
     @property
     def _kinds(self) -> list[Kind]:
         """The rounds under each number."""
-        kinds: list[Kind] = ["train", "evaluate"]
+        kinds: list[Kind] = ["train"] if self._settings.terms.privacy else ["train", "evaluate"]
         return [kind for kind in kinds if getattr(self._strategy, f"fraction_{kind}")]
 
     def _request(self, number: int, kind: Kind, config: ConfigRecord | None) -> RoundRequest:
@@ -322,6 +349,8 @@ class SecureAggregation(Strategy):
         for (number, kind), (metrics, notes) in sorted(sync.totals.items()):
             if kind == "train":
                 noted = {f"blindsum-{name}": value for name, value in notes.items()}
+                if privacy := self._settings.terms.privacy:
+                    noted["blindsum-epsilon"] = privacy.spent(number)
                 result.train_metrics_clientapp[number] = MetricRecord({**metrics, **noted})
             else:
                 result.evaluate_metrics_clientapp[number] = metrics
@@ -358,6 +387,7 @@ class SecureAggregation(Strategy):
         session = SessionConfig(
             run, 0, self._settings.scheme, terms, keys, self._settings.transforms
         )
+        session.check_covered()
         if self._checkpointer:
             session, (run, model, first) = self._checkpointer.open(session, model)
             self._settings.terms = replace(self._settings.terms, seed=session.terms.seed)

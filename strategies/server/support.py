@@ -14,8 +14,12 @@ from ...crypto.common import ConfigError
 
 _SINGLE = "it compares single clients' updates"
 _TREES = "it joins single clients' trees"
-_SERVER_CLIPS = "it clips each client's update at the server"
-_COUNTS = "it counts single replies for its noise"
+_PRIVACY = (
+    'Give SecureAggregation the inner strategy and privacy={"unit": "client", "epsilon": ..., '
+    '"clip": ...}, which clips at the clients and adds the noise under the sum'
+)
+_SERVER_CLIPS = f"it clips each client's update at the server. {_PRIVACY}"
+_COUNTS = f"it counts single replies for its noise. {_PRIVACY}"
 # By name, so that one entry serves the Message API and the legacy API.
 REFUSED = {
     **dict.fromkeys(("FedMedian", "FedTrimmedAvg", "Krum", "MultiKrum", "Bulyan"), _SINGLE),

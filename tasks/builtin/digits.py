@@ -9,7 +9,7 @@ from ..interface import Federation, Task, partition
 from ..training import Recipe, Rows, Supervised, mlp
 
 
-def build(federation: Federation, hidden: int, **recipe: Any) -> Task:
+def build(federation: Federation, hidden: int | None, **recipe: Any) -> Task:
     images, labels = (torch.tensor(array) for array in load_digits(return_X_y=True))
     images = images.float() / 16
     held_out = torch.arange(len(labels)) % 5 == 0

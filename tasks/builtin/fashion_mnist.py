@@ -16,6 +16,6 @@ _CHECKS = {
 }
 
 
-def build(federation: Federation, hidden: int, download: bool, **settings: Any) -> Task:
+def build(federation: Federation, hidden: int | None, download: bool, **settings: Any) -> Task:
     load = partial(idx.load, "FashionMNIST", _SITE, _CHECKS, download)
     return assemble(load, lambda: mlp(784, hidden, 10), federation, **settings)

@@ -52,6 +52,14 @@ class Task(ABC):
     def train(self, arrays: Arrays, client: int, round_: int, state: bytes = b"") -> Trained:
         """One client's round. The result depends only on the arguments and the run's seed."""
 
+    def clipped_gradients(self, arrays: Arrays, client: int, config: Mapping[str, Any]) -> Trained:
+        """One client's round under `privacy=row`. Its randomness is secret, and not the seed's."""
+        raise NotImplementedError
+
+    def check_rows(self) -> list[int]:
+        """Raise `DataError` if a row's gradient cannot be clipped. Returns each client's rows."""
+        raise DataError("privacy=row needs a task that trains a torch model by gradient.")
+
     @abstractmethod
     def score(self, arrays: Arrays) -> dict[str, float]:
         """Scores on the test set, with "accuracy" among them where it has a meaning."""

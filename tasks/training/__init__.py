@@ -3,6 +3,7 @@
 from .batches import Pairs
 from .local_round import LocalRound
 from .models import NextCharacter, Sentiment, alexnet, femnist_cnn, mlp, resnet20
+from .row_clipping import clipped_gradients
 from .supervised import PADDING, Recipe, Rows, Supervised
 from .torch_task import TorchTask
 
@@ -17,6 +18,7 @@ __all__ = [
     "Supervised",
     "TorchTask",
     "alexnet",
+    "clipped_gradients",
     "femnist_cnn",
     "mlp",
     "resnet20",

@@ -6,7 +6,9 @@ from torch import Tensor, nn
 from .gru import gru_on_symbols
 
 
-def mlp(inputs: int, hidden: int, classes: int, bias: bool = True) -> nn.Module:
+def mlp(inputs: int, hidden: int | None, classes: int, bias: bool = True) -> nn.Module:
+    if hidden is None:  # Softmax regression.
+        return nn.Sequential(nn.Flatten(), nn.Linear(inputs, classes, bias))
     return nn.Sequential(
         nn.Flatten(), nn.Linear(inputs, hidden, bias), nn.ReLU(), nn.Linear(hidden, classes, bias)
     )

@@ -1,7 +1,7 @@
 """Local training and scoring of a torch module on rows in memory."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ..interface import Arrays, DataError, Federation, Indices, Task, Trained, check_number
 from .algorithms import ALGORITHMS
 from .local_round import LocalRound
+from .row_clipping import check_model, clipped_gradients
 
 _SCORING_BATCH = 250
 _RISE = 0.1  # The share of a cycle over which the rate rises.
@@ -216,6 +217,31 @@ class Supervised(Task):
         local = LocalRound(client, round_, self._lengths(client)[1], arrays, self._trainable, state)
         with self._seeded(round_, client):
             return self._fit(arrays, self._batches(client, round_), local)
+
+    def _row_losses(self, batch: Tensor) -> Tensor:
+        """Each by itself, since a mean over the batch may weigh one row by the others."""
+        each = torch.vmap(lambda output, target: self.loss(output[None], target[None]))
+        return each(self._model(self._train.inputs[batch]), self._train.targets[batch])
+
+    def clipped_gradients(self, arrays: Arrays, client: int, config: Mapping[str, Any]) -> Trained:
+        rows = torch.as_tensor(self._parts[client])
+        with self._seeded():
+            self._write(arrays)
+            sums, metrics = clipped_gradients(
+                self._model, lambda batch: self._row_losses(rows[batch]), len(rows), config
+            )
+        return Trained({name: to_array(sums[name]) for name in self._shared}, 1.0, metrics)
+
+    def check_rows(self) -> list[int]:
+        check_model(self._model)
+        rows = torch.as_tensor(np.concatenate([part[:3] for part in self._parts])[:3])
+        with self._seeded(), torch.no_grad():
+            self._model.eval()
+            alone, together = self._row_losses(rows[:1])[0], self._row_losses(rows)[0]
+        slack = max(1e-3, 8 * torch.finfo(next(iter(self._trainable.values())).dtype).eps)
+        if not alone.isclose(together, slack, 1e-5, equal_nan=True):
+            raise DataError("privacy=row needs a model that does not mix the rows of a batch.")
+        return [len(part) for part in self._parts]
 
     def warm_up(self) -> None:
         local = LocalRound(0, 1, 1, self._initial, self._trainable, b"")

@@ -255,6 +255,12 @@ class _Own(Supervised):
     def _batch_loss(self, batch: Tensor) -> Tensor:
         return self._loss_on(self._training, batch.tolist())
 
+    def _row_losses(self, batch: Tensor) -> Tensor:
+        outputs, targets, loss = self._forward(self._training, batch.tolist())
+        if self._own.train_step or (loss is not None and getattr(targets, "ndim", 0) != 1):
+            raise DataError("privacy=row needs each row's loss. Give loss=, and no train_step.")
+        return torch.stack(list(map(self.loss, outputs.split(1), targets.split(1))))
+
     def _step(self, batch: Tensor, optimizer: torch.optim.Optimizer, local: LocalRound) -> Tensor:
         resting = [norm for norm in self._norms if norm.training and len(batch) == 1]
         for norm in resting:

@@ -168,4 +168,4 @@ def _notes(clipped: int, round_: Round, plan: FalkorPlan) -> dict[str, float]:
     # After a check the masks are known to cancel, and a client's false count must stop no round.
     if clipped > most and not plan.checks_norms:
         raise MessageError("wrong key, round or set of clients: the masks do not cancel")
-    return {"clipped": float(min(clipped, most))}
+    return {} if round_.terms.privacy else {"clipped": float(min(clipped, most))}

@@ -18,6 +18,7 @@ from ...scheme import (
     ConfigError,
     ErrorBound,
     InputError,
+    NoisyCodec,
     PartyContext,
     PublicParameters,
     RoundId,
@@ -99,6 +100,10 @@ class Settings:
         while levels and levels[-1] > 1:
             levels.append(-(-levels[-1] // self.funnel_fan_in))
         return levels
+
+    @property
+    def noisy_levels(self) -> int:
+        return 2 ** (self.bits - 2)
 
 
 def shared_key(seat: PartyContext, party: int, transcript: bytes) -> bytes:
@@ -262,6 +267,10 @@ class FalkorPlan:
     def _quantization(self) -> QuantizationGrid:
         return QuantizationGrid(self.terms.layout.sizes, np.array(self._limits) / self._levels)
 
+    @property
+    def _noisy(self) -> NoisyCodec:
+        return NoisyCodec(self.terms, self.terms.clients, self.settings.noisy_levels)
+
     def upload(self, update: Update, client: int, keys: list[bytes]) -> tuple[list[bytes], int]:
         """The masked batches, and how many values were clipped."""
         if self.solves:
@@ -273,7 +282,8 @@ class FalkorPlan:
         encoding = EncodedUpdate(
             update.values, update.weight, limits, self._quantization, seed, dtype
         )
-        pieces = iter(encoding)
+        noisy = self.terms.privacy and self._noisy.encode(update.values, self.turn, dtype)
+        pieces = iter(noisy or encoding)
         batches = [
             masking.upload_pieces(client, keys, islice(pieces, -(-masking.length // PIECE)))
             for masking in self.maskings
@@ -299,6 +309,8 @@ class FalkorPlan:
     def decode(self, sums: Pieces, weight: Fraction) -> Floats:
         """The mean, from the opened sums."""
         layout, most = self.terms.layout, self.max_weight
+        if self.terms.privacy:  # Each client weighs 1.
+            return self._noisy.decode(split(sums), round(weight), self.turn, None)
         if not weight or (layout.count and not most / 2**self._span <= weight <= most):
             raise out_of_range(most, self._span)
         return self._quantization.decode(sums, float(weight), layout.dtype)

@@ -124,6 +124,14 @@ class Falkor(Settings, Scheme):
                 f"scheme.clip: {error} {fix}"
             ) from None
 
+    def privacy_levels(self, clients: int) -> int:
+        if not self.open_sum:
+            raise ConfigError(
+                "falkor's step on shares is not an exact sum, which privacy needs. Set "
+                "scheme.open_sum=true."
+            )
+        return self.noisy_levels
+
     def error_bound(self, terms: PublicParameters) -> ErrorBound:
         return FalkorPlan(self, terms, _FIRST).error_bound()
 

@@ -29,6 +29,7 @@ class Checkpointer:
             "another model": digest(terms.layout.tensors),
             "another strategy": digest(asdict(terms.optimizer), None if mu is None else float(mu)),
             "another seed": digest(terms.seed),
+            **({"other privacy or rounds": digest(asdict(terms.privacy))} if terms.privacy else {}),
             "other settings": replace(session, run="").settings,
         }
 
@@ -51,7 +52,12 @@ class Checkpointer:
         # If only the clients have the model, the server knows no more of it than its version.
         layout, stored = initial.layout, saved.model
         model = Model.restore(layout, stored) if stored else Model(layout, saved.version, [], [])
-        return session, Resumed(session.run, model, saved.round + 1)
+        return session, Resumed(session.run, model, max(saved.round, saved.begun) + 1)
+
+    def begin(self, number: int) -> None:
+        """Under privacy a round spends its epsilon once it begins, so no resume may repeat it."""
+        self._saved.begun = number
+        checkpoint.save(self._path, self._saved)
 
     def restore(self, sync: ModelSync, result: Result, first: int, rounds: int) -> None:
         """After set-up, which has found the `first` round to run."""
@@ -64,7 +70,8 @@ class Checkpointer:
         if first > 1:
             log.info("The run resumes after round %d, from %s.", first - 1, self._path)
         for number in range(saved.round + 1, first):
-            log.warning("Round %d has no metrics: only the clients had saved it.", number)
+            why = "it was interrupted" if saved.begun else "only the clients had saved it"
+            log.warning("Round %d has no metrics: %s.", number, why)
         for number, kind, scores, notes in saved.totals:
             sync.totals[number, kind] = RoundTotals(MetricRecord(scores), notes)
         for number, scores in saved.scores:
