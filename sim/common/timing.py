@@ -5,9 +5,12 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 
+_Cases = Mapping[str, Callable[[], object]]
+_Clock = Callable[[], float]
+
 
 def turns(
-    cases: Mapping[str, Callable[[], object]], repeats: int, warm_ups: int = 1
+    cases: _Cases, repeats: int, warm_ups: int = 1, clock: _Clock | None = None
 ) -> dict[str, list[float]]:
     """The seconds of each case in each turn.
 
@@ -15,17 +18,18 @@ def turns(
     over. The warm-up turns are not counted: they pay for caches and page faults.
     """
     seconds: dict[str, list[float]] = {name: [] for name in cases}
+    clock = clock or time.perf_counter
     gc.collect()
     for _ in range(warm_ups + repeats):
         for name, case in cases.items():
-            start = time.perf_counter()
+            start = clock()
             case()
-            seconds[name].append(time.perf_counter() - start)
+            seconds[name].append(clock() - start)
     return {name: spent[warm_ups:] for name, spent in seconds.items()}
 
 
 def interleave(
-    cases: Mapping[str, Callable[[], object]], repeats: int, warm_ups: int = 1
+    cases: _Cases, repeats: int, warm_ups: int = 1, clock: _Clock | None = None
 ) -> dict[str, float]:
     """The median of each case's `turns`."""
-    return {k: statistics.median(v) for k, v in turns(cases, repeats, warm_ups).items()}
+    return {k: statistics.median(v) for k, v in turns(cases, repeats, warm_ups, clock).items()}

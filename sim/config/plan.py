@@ -147,7 +147,8 @@ class Plan:
         problems = Problems()
         _check_scheme(self.scheme, terms, problems)
         with problems.noting():
-            check_memory(self.scheme, terms, self.config["execution"] == "projected")
+            projected = self.config["execution"] == "projected"
+            check_memory(self.scheme, terms, projected, self.sampled, lambda: self.exchanges)
         problems.settle()
         self.warnings(task)
         at = self.config["dropout_at"]

@@ -1,7 +1,7 @@
 """The check before training, which goes on after a problem so as to list them all."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -9,8 +9,9 @@ from ...crypto.common import ConfigError, InputError
 from ...strategies.interface import PublicParameters, Scheme
 from ...tasks.interface import DataError
 
-# Copies of the model in a round. Even `plain` holds more, so no run that would fit is refused.
-_COPIES = 12
+# Copies of the model that every run holds at once: the task's, its gradient, a client's own, the
+# global one and the sum.
+_COPIES = 6
 
 
 class ProblemsError(ConfigError, DataError):
@@ -66,15 +67,38 @@ def fitting_in_memory() -> Iterator[None]:
         ) from None
 
 
-def check_memory(scheme: Scheme, terms: PublicParameters, projected: bool) -> None:
-    """Both figures are lower bounds. A projected run encrypts only a sample."""
+def model_copies(terms: PublicParameters, waiting: int) -> int:
+    """The copies of the model in a simulation where so many updates wait between two exchanges."""
+    moments = 4 * (terms.optimizer.name not in ("fedavg", "newton"))  # Two, old and new.
+    # What a client left out of its uploads, and the same after this round's upload.
+    residuals = (terms.clients + waiting) * bool(terms.sparsity)
+    return _COPIES + moments + max(waiting, residuals)
+
+
+def check_memory(
+    scheme: Scheme,
+    terms: PublicParameters,
+    projected: bool,
+    sampled: int,
+    exchanges: Callable[[], int],
+) -> None:
+    """It refuses no run that would fit. A projected run encrypts only a sample.
+
+    `exchanges` counts a round's exchanges with the clients, which takes a moment.
+    """
     count, there = terms.layout.count, machine_memory()
-    model = count * terms.layout.dtype.itemsize * _COPIES
-    ciphertexts = 0 if projected else scheme.ciphertext_memory(terms)
-    if (needed := max(model, ciphertexts)) > there:
-        fix = "Freeze part of the model, or shrink it."
-        if model <= there:
-            fix = f"That is for {scheme.name}'s ciphertexts. Set execution=projected."
+    model, fix = count * terms.layout.dtype.itemsize, "Freeze part of the model, or shrink it."
+    needed = model * model_copies(terms, 0)
+    if needed <= there < (in_all := model * model_copies(terms, sampled)) and exchanges() > 1:
+        needed = in_all
+        fix = (
+            f"Each of a round's {sampled} clients holds its update, so lower participation, or "
+            "freeze part of the model."
+        )
+    if needed <= there and not projected:
+        needed = model * _COPIES + scheme.ciphertext_memory(terms)
+        fix = f"That is for {scheme.name}'s ciphertexts. Set execution=projected."
+    if needed > there:
         raise ConfigError(
             f"A round on {count:,} values needs at least {needed / 1e9:.3g} GB of memory, and "
             f"there are {there / 1e9:.3g}. {fix}"

@@ -75,6 +75,14 @@ def test_a_model_that_cannot_fit_in_memory_is_refused(monkeypatch):
         Plan.of(compose([], {})).task()
 
 
+def test_the_memory_check_counts_the_updates_that_wait_between_exchanges(monkeypatch):
+    monkeypatch.setattr(preflight, "machine_memory", lambda: 2410 * 4 * 20)
+    with pytest.raises(ConfigError, match=r"30 clients holds its update, so lower participation"):
+        Plan.of(compose([], {"clients": 30})).task()
+    for fitting in ({"participation": 0.4}, {"scheme": "plain"}):  # Which has one exchange.
+        assert Plan.of(compose([], {"clients": 30, **fitting})).task().parameters == 2410
+
+
 @pytest.mark.parametrize("name", ["ckks", "bfv", "paillier"])
 def test_ciphertexts_that_cannot_fit_in_memory_are_refused_unless_projected(name, monkeypatch):
     monkeypatch.setattr(preflight, "machine_memory", lambda: 3_000_000)
