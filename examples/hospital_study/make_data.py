@@ -1,6 +1,6 @@
-"""Writes four hospitals' admissions to data/. All of it is invented: no row is a real patient's.
+"""Writes four hospitals' admissions to data/, and some whose outcome is open to new.csv.
 
-Each hospital saves its file in its own way, as real ones do.
+All of it is invented: no row is a real patient's. Each hospital saves its file in its own way.
 """
 
 from pathlib import Path
@@ -50,6 +50,7 @@ def main() -> None:
             table = table.iloc[:, ::-1].rename(columns=str.lower)
         table.to_csv(folder / f"{name}.csv", index=False, **style)
         print(f"{folder / name}.csv: {len(table)} invented admissions")
+    admissions("new", 20, 65, rng).drop(columns="Readmitted").to_csv("new.csv", index=False)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,17 @@
 """Arguments of the commands that take names or folders, and a few options."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...crypto.common import ConfigError
 from ...strategies.common import unknown
+
+
+def whole_number(options: Mapping[str, Any], key: str) -> int | None:
+    if key in options and not (options[key].isascii() and options[key].isdigit()):
+        raise ConfigError(f"{key} must be a whole number, not {options[key]!r}.")
+    return int(options[key]) if key in options else None
 
 
 def words_and_options(

@@ -20,6 +20,14 @@ def _site(options: Sequence[str]) -> Site:
     return Site(given["site"], given["role"])
 
 
+def _pins(peers: Peers) -> list[tuple[str, ...]]:
+    return sorted((*site, key.hex()) for key, site in peers.sites.items())
+
+
+def fingerprint(peers: Peers) -> str:
+    return hashlib.sha256("\n".join(map(" ".join, _pins(peers))).encode()).hexdigest()
+
+
 def main(arguments: Sequence[str]) -> int:
     match arguments:
         case ["new", path, *options]:
@@ -27,11 +35,9 @@ def main(arguments: Sequence[str]) -> int:
         case ["show", path]:
             print(SiteKey.load(path).line)
         case ["check", path]:
-            pins = sorted((*site, key.hex()) for key, site in Peers.load(path).sites.items())
-            for name, role, public in pins:
+            for name, role, public in _pins(peers := Peers.load(path)):
                 print(name, role, public[:16])
-            text = "\n".join(map(" ".join, pins))
-            print("Fingerprint:", hashlib.sha256(text.encode()).hexdigest())
+            print("Fingerprint:", fingerprint(peers))
         case _:
             raise ConfigError(
                 "Use one of: blindsum keys new FILE site=NAME [role=ROLE], blindsum keys show "

@@ -15,8 +15,19 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from ...crypto.common import ConfigError
+from .. import study
 from ..common import say
-from ..config import PACKAGE, Config, check_given, compose, explained, offer_classes, parse, plain
+from ..config import (
+    PACKAGE,
+    Config,
+    check_given,
+    compose,
+    explained,
+    note_given,
+    offer_classes,
+    parse,
+    plain,
+)
 from ..records import check_folder, find_runs, fresh_folder, write_whole
 from ..reporting import epsilon_curve, show_runs
 from ..runners import execute, slug
@@ -80,6 +91,7 @@ def main(arguments: Sequence[str]) -> int:
         name = slug(",".join(own) or f"job={state.job.num}")
         try:
             check_given(config, overrides)
+            note_given(config, overrides)
             execute(config | {"out": str(Path(str(config["out"]), name))}, Path(str(config["out"])))
         except Exception as error:
             say(f"Job {name} failed.")
@@ -102,7 +114,10 @@ def main(arguments: Sequence[str]) -> int:
             print(f"Score against epsilon: {figure}")
     for config in single:
         check_given(config, overrides)
+        note_given(config, overrides)
         run = execute(config)
+        if "converged" in run:
+            study.show_results(run.folder)
         show_runs({run["scheme"]: run})
         print(f"\nRun folder: {run.folder}")
     return status

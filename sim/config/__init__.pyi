@@ -17,11 +17,13 @@ from .composition import (
 from .plan import CHECKS, Plan, complete
 from .preflight import Problems
 from .sources import Sourced, is_own
+from .study import ROUNDS, is_study, note_given, only_for_sgd, study_of
 
 __all__ = [
     "CHECKS",
     "GROUPS",
     "PACKAGE",
+    "ROUNDS",
     "AppPlan",
     "Config",
     "Plan",
@@ -33,10 +35,14 @@ __all__ = [
     "compose",
     "explained",
     "is_own",
+    "is_study",
     "keys",
     "missing",
+    "note_given",
     "offer_classes",
+    "only_for_sgd",
     "own_hydra",
     "parse",
     "plain",
+    "study_of",
 ]

@@ -29,6 +29,7 @@ from ...strategies.common import check_choice, unknown
 from ...strategies.protocol import registry
 from ..common import importable_here, yaml_files
 from .sources import is_own, own
+from .study import note_given
 
 Config: TypeAlias = dict[str, Any]
 PACKAGE = "blindsum.configs"
@@ -265,6 +266,7 @@ def compose(overrides: Sequence[str], settings: Mapping[str, Any]) -> Config:
             node = node[part]
         node[name] = value
     check_given(config, [*overrides, *settings])
+    note_given(config, [*overrides, *assigned])
     if task is not None:
         config["task"] = own(config["task"], task)
     return config

@@ -23,6 +23,7 @@ from .composition import Config, choices, compose, keys, missing
 from .preflight import Problems, check_memory, fitting_in_memory
 from .privacy import with_privacy
 from .sources import Sourced, is_own, load
+from .study import ROUNDS, is_study
 
 
 def _check_moment(name: str, value: object) -> None:
@@ -65,6 +66,12 @@ CHECKS: dict[str, Callable[[str, object], object]] = {
 }
 _OPTIONAL = ("clients", "task.steps", "task.threads", "task.decimal")
 _MAY_BE_LINEAR = ("csv", "digits", "fashion_mnist")
+_OF_A_STUDY = {
+    "task.model": partial(check_choice, choices=("auto", "logistic", "linear")),
+    "task.min_cell": _positive,
+    "task.penalty": partial(check_number, interval="[0, 1e12]"),
+    "task.test_share": partial(check_number, interval="[0, 1)"),
+}
 _TERMS = ("clients", "min_clients", "seed", "sparsity", "sparsity_warmup", "min_per_coordinate")
 _CLIENTS = 10  # Where neither the settings nor the data say how many.
 
@@ -114,7 +121,8 @@ class Plan:
             with problems.noting():
                 check_security(scheme, terms, config["insecure"] is True)
             _check_scheme(scheme, terms, problems)
-        if problems.found and scheme and terms and not bad and isinstance(config["task"], Sourced):
+        trained = isinstance(config["task"], Sourced) and config["task"].get("solver") != "newton"
+        if problems.found and scheme and terms and not bad and trained:
             plan = cls(config, scheme, terms)
             with problems.noting():
                 plan.check(plan.rehearsal())
@@ -206,6 +214,8 @@ def complete(config: Config) -> None:
 
 
 def _complete(config: Config) -> None:
+    if config["rounds"] is None:
+        config["rounds"] = ROUNDS["sgd"]
     task = config["task"] = load(config["task"], config["seed"])
     sites = task.source._sites if isinstance(task, Sourced) else None
     asked = config["clients"]
@@ -224,7 +234,8 @@ def _check_values(config: Config, problems: Problems) -> set[str]:
     """Returns the keys whose values are bad."""
     bad, task = set(), config["task"]
     optional = {*_OPTIONAL, *["task.hidden"] * (task.get("name") in _MAY_BE_LINEAR)}
-    for key, check in CHECKS.items():
+    optional |= {"rounds", "task.penalty"} if is_study(config) else set()
+    for key, check in (CHECKS | _OF_A_STUDY if is_study(config) else CHECKS).items():
         group, _, name = key.rpartition(".")
         node = config[group] if group else config
         if name not in node or (node[name] is None and key in optional):

@@ -6,7 +6,7 @@ from .cpu_time import timed_round
 from .local_grid import LocalGrid
 from .projection import BYTES, Projection, in_turns, looks_long
 from .ray_grid import RayGrid, check_engine
-from .simulation import Engine, RoundResult, Simulation, State, When
+from .simulation import Engine, Metered, RoundResult, Simulation, State, When, quiet
 from .single_round import count_exchanges, one_round, secure_mean
 from .totals import clear_total, secure_total
 
@@ -17,6 +17,7 @@ __all__ = [
     "AppSimulation",
     "Engine",
     "LocalGrid",
+    "Metered",
     "Projection",
     "RayGrid",
     "RoundResult",
@@ -30,6 +31,7 @@ __all__ = [
     "in_turns",
     "looks_long",
     "one_round",
+    "quiet",
     "secure_mean",
     "secure_total",
     "timed_round",

@@ -10,6 +10,7 @@ from .writer import (
     fresh_folder,
     make_folder,
     storable,
+    stored_config,
     write_whole,
 )
 
@@ -32,5 +33,6 @@ __all__ = [
     "resume",
     "run_summary",
     "storable",
+    "stored_config",
     "write_whole",
 ]

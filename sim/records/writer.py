@@ -103,6 +103,13 @@ def _differences(
             yield f"{prefix}{key} was {old[key]!r} and is now {new.get(key)!r}"
 
 
+def stored_config(config: Config) -> Config:
+    """The settings of the run that these would resume, or none."""
+    path = Path(str(config["out"]))
+    resumes = config["resume"] is True and config["out"] is not None and (path / CONFIG).is_file()
+    return read_config(path) if resumes else {}
+
+
 def check_free(config: Config, readable: bool = True) -> None:
     """Refuse to overwrite another run, or to resume one that had other settings.
 

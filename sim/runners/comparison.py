@@ -9,9 +9,10 @@ from ...crypto.common import ConfigError
 from ...strategies.common import unknown
 from ...strategies.protocol import registry
 from .. import cross_silo
-from ..config import AppPlan, Config, Plan, Problems, Sourced, choices, compose, keys
+from ..config import AppPlan, Config, Plan, Problems, Sourced, choices, compose, is_study, keys
 from ..records import CURVE, Run, check_free, fresh_folder, read_rounds, write_whole
 from ..reporting import curves
+from . import study
 from .training import execute
 
 Spec = registry.Spec
@@ -105,6 +106,10 @@ def _check(configs: Mapping[str, Config], problems: Problems) -> None:
                 AppPlan.of(config)
             elif cross_silo.handles(config):
                 cross_silo.check(config)
+            elif is_study(config):
+                solver = study.choose_solver(config)
+                study.check_study(plan := Plan.of(config))
+                plans += [plan] * (solver == "sgd")
             else:
                 plans.append(Plan.of(config))
             sound.append(config)

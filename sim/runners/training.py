@@ -16,7 +16,7 @@ from ...strategies.protocol import Model
 from ...tasks.interface import Arrays, Task, Trained
 from .. import cross_silo
 from ..common import duration, progress, say
-from ..config import Config, Plan, Sourced, complete, compose
+from ..config import Config, Plan, Sourced, complete, compose, is_study
 from ..cost import Figures, Network
 from ..engine import (
     Engine,
@@ -38,6 +38,7 @@ from ..records import (
     write_whole,
 )
 from ..reporting import curves, tracking
+from . import study
 from .flower_app import execute_app
 from .job import Job
 
@@ -73,6 +74,8 @@ def execute(config: Config, group: Path | None = None) -> Run:
         return execute_app(config, group)
     if cross_silo.handles(config):
         return cross_silo.execute(config, group)
+    if is_study(config) and study.choose_solver(config) == "newton":
+        return study.execute_study(config, group)
     check_flag("resume", config["resume"])
     complete(config)
     check_free(config)
@@ -85,6 +88,9 @@ def execute(config: Config, group: Path | None = None) -> Run:
     with on_device(config["device"]), tracking.tracking(config, group) as log:
         network = Network.load(config["network"])
         plan = Plan.of(config)
+        if is_study(config):
+            study.check_study(plan)
+            study.announce(config)
         job = _TrainingJob(plan, plan.task(), network, log)
         with RunFolder.claim(config) as folder:
             job.run(folder, data)

@@ -1,52 +1,68 @@
-"""Classification of the rows in a user's CSV or Parquet files."""
+"""The rows in a user's CSV or Parquet files: as a study's sites, or as a task for SGD."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from sklearn.metrics import roc_auc_score
-from torch import Tensor, nn
 
-from ..interface import Arrays, DataError, Federation, Indices, Task, Total, partition
-from ..tabular import ColumnEncoding, Columns, column_name, gather
-from ..training import Recipe, Rows, Supervised, mlp
-
-_MOST_INPUTS = 250_000_000  # A gigabyte of float32, once categories are one-hot.
+from ..interface import DataError, Federation, Indices, Task, Total, partition
+from ..study import MOST_INPUTS, Agreement, Site, Study, agree, clear_total, too_many_classes
+from ..tabular import MOST_CATEGORIES, ColumnEncoding, Columns, SiteFile, gather, site_files
 
 
-def load(settings: Mapping[str, Any]) -> "Study":
+def load(settings: Mapping[str, Any]) -> "Tables":
     wanted = {"path": "FILE_OR_FOLDER", "label": "COLUMN"}
     if lacking := [f"task.{k}={v}" for k, v in wanted.items() if settings[k] in (None, "")]:
         raise DataError(f"task=csv needs {' and '.join(lacking)}.")
-
-    def names(key: str) -> list[str]:
-        given = [] if settings[key] is None else settings[key]
-        return [column_name(x) for x in (given if isinstance(given, list | tuple) else [given])]
-
-    single = [names(key) for key in ("label", "site", "group")]
-    if any(len(given) > 1 for given in single) or not single[0]:
-        raise DataError("task.label, task.site and task.group each name one column.")
-    site, group = (next(iter(given), None) for given in single[1:])
-    decimal = {"point": ".", "comma": ","}.get(str(settings["decimal"]))
-    encoding = str(settings["encoding"])
-    columns = Columns(
-        single[0][0], site, group, names("ignore"), names("categorical"), decimal, encoding
-    )
-    rows, sites = gather(Path(str(settings["path"])).expanduser(), columns)
-    return Study(rows, sites, columns, settings["test_share"], settings["hidden"])
+    path, columns = Path(str(settings["path"])).expanduser(), Columns.of(settings)
+    return Tables.read(path, columns, settings["test_share"], settings["hidden"])
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Study:
+@dataclass(frozen=True, eq=False)
+class Holding:
+    """One site's rows: for each of its files, their numbers there, or None for all."""
+
+    name: str
+    parts: list[tuple[SiteFile, Any]]
+    first: bool = True  # A shared file's rows without a label count at the first site.
+
+    def rows(self, columns: Columns, text: Iterable[str]) -> Any:
+        frames = [file.rows(columns, text) for file, _ in self.parts]
+        if self.parts[0][1] is None:
+            return frames[0]
+        pairs = zip(frames, self.parts, strict=True)
+        rows = pd.concat([frame[frame.index.isin(own)] for frame, (_, own) in pairs])
+        rows.attrs = {
+            key: {k: v for frame in frames for k, v in frame.attrs[key].items()}
+            for key in ("units", "labels")
+        }
+        rows.attrs["unlabelled"] = self.first * sum(f.attrs["unlabelled"] for f in frames)
+        return rows
+
+    def site(self, study: Study) -> Site:
+        return Site(study, self.name, self.rows)
+
+
+@dataclass(eq=False, repr=False)
+class Tables:
+    files: list[SiteFile]
     rows: Any
     site_of: Any  # For each row, or None if `partition` divides them.
     columns: Columns
     test_share: float
     hidden: int | None
+    _agreed: list[Agreement] = field(default_factory=list)
+
+    @classmethod
+    def read(
+        cls, path: Path, columns: Columns, test_share: float, hidden: int | None = None
+    ) -> "Tables":
+        files = site_files(path)
+        return cls(files, *gather(path, columns, files), columns, test_share, hidden)
 
     @property
     def _sites(self) -> int | None:
@@ -55,6 +71,29 @@ class Study:
     @property
     def _data(self) -> object:
         return self.rows, self.site_of
+
+    def holdings(self, federation: Federation) -> list[Holding]:
+        columns, files = self.columns, self.files
+        if columns.site:
+            names, sites = sorted(set(self.site_of)), [f.rows(columns)[columns.site] for f in files]
+            numbers = [[site.index[site == name] for site in sites] for name in names]
+        elif self._sites:
+            return [Holding(file.path.name, [(file, None)]) for file in files]
+        else:
+            labels = pd.factorize(self.rows[columns.label], sort=True)[0]
+            numbers = [[files[0].rows(columns).index[x]] for x in partition(labels, federation)]
+            names = [f"client {client}" for client in range(federation.clients)]
+        return [
+            Holding(name, list(zip(files, own, strict=True)), name == names[0])
+            for name, own in zip(names, numbers, strict=True)
+        ]
+
+    def agreement(self, study: Study, federation: Federation) -> Agreement:
+        """What the sites would agree on, from clear sums: to check the files before a run."""
+        if not (self._agreed and self._agreed[0].study == study):
+            sites = [holding.site(study) for holding in self.holdings(federation)]
+            self._agreed = [agree(study, partial(clear_total, sites))]
+        return self._agreed[0]
 
     def split(self, labels: Indices, federation: Federation) -> tuple[list[Indices], Indices]:
         """Each client's training rows, and the test rows. No group is on both sides."""
@@ -89,39 +128,24 @@ class Study:
         return parts, test
 
     def _build(self, federation: Federation, training: Mapping[str, Any], total: Total) -> Task:
-        classes, labels = np.unique(self.rows[self.columns.label].to_numpy(), return_inverse=True)
+        from ..training import Recipe, TableTask  # A regression needs no torch.
+
+        label = self.columns.label
+        classes, labels = np.unique(self.rows[label].to_numpy(), return_inverse=True)
+        if not 2 <= len(classes) <= MOST_CATEGORIES:
+            raise DataError(too_many_classes(label, len(classes)))
         parts, test = self.split(labels, federation)
         features = self.rows.drop(columns=[*self.columns.keys.values()])
         encoding = ColumnEncoding.fit(
             [features.iloc[rows] for rows in parts], classes.tolist(), total
         )
-        width, hidden = encoding.width, self.hidden
-        if not 0 < width * len(labels) <= _MOST_INPUTS:
+        if not 0 < encoding.width * len(labels) <= MOST_INPUTS:
             raise DataError(
-                f"The columns give {width:,} inputs for each of {len(labels):,} rows, and there "
-                f"must be 1 to {_MOST_INPUTS:,} in all. Change task.ignore."
+                f"The columns give {encoding.width:,} inputs for each of {len(labels):,} rows, and "
+                f"there must be 1 to {MOST_INPUTS:,} in all. Change task.ignore."
             )
-        rows = Rows(torch.from_numpy(encoding.apply(features)), torch.from_numpy(labels))
-        task = _Tabular(
-            lambda: mlp(width, hidden, len(classes)) if hidden else nn.Linear(width, len(classes)),
-            rows,
-            Rows(rows.inputs[test], rows.targets[test]),
-            parts,
-            federation,
-            Recipe(**training),
-        )
-        task.encoding = encoding
-        return task
-
-
-class _Tabular(Supervised):
-    encoding: ColumnEncoding
-
-    def measure(self, outputs: Tensor, targets: Tensor) -> dict[str, float]:
-        """With more than two classes, AUROC is the mean of each against the rest."""
-        chances, truth = outputs.cpu().double().log_softmax(-1).numpy(), targets.cpu().numpy()
-        areas = [roc_auc_score(truth == label, chances[:, label]) for label in np.unique(truth)]
-        return {"auroc": float(np.mean(areas)), **super().measure(outputs, targets)}
-
-    def export(self, arrays: Arrays) -> Arrays:
-        return {**super().export(arrays), "encoding": self.encoding.to_array()}
+        for agreed in self._agreed:
+            spelt = dict(zip(agreed.classes, agreed.class_names, strict=True))
+            encoding = replace(agreed.described(encoding), class_names=[spelt[x] for x in classes])
+        inputs, recipe = encoding.apply(features), Recipe(**training)
+        return TableTask(encoding, self.hidden, inputs, labels, parts, test, federation, recipe)

@@ -1,7 +1,7 @@
 """Whether a column holds numbers, dates or text, however its cells were typed."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +10,10 @@ import pandas as pd
 
 from ..interface import DataError
 
+MOST_CATEGORIES = 100
+DATES = "dates"  # Their unit.
+# By column: what a cell says in lower case, and what it is to be read as. None is missing.
+Spellings = Mapping[str, Mapping[str, str | None]]
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "<na>", "nat", "null", "?"]
 # These may be categories, so they mean "missing" only among numbers and dates.
 _NO_NUMBER = "[-\u2013\u2014]+|" r"none|n\.a\.|\.|#(div/0|value|ref|num|null)!|#name\?"
@@ -27,13 +31,17 @@ _DATE = r"(\d{1,4}[-/. ](\d\d?|[a-z]{3})[-/. ]\d{1,4}|[a-z]{3} \d\d?, \d{4})([t 
 
 
 def typed(
-    frame: pd.DataFrame, text: Collection[str], decimal: str | None, separator: str
+    frame: pd.DataFrame,
+    text: Collection[str],
+    decimal: str | None,
+    separator: str,
+    spellings: Spellings,
 ) -> pd.DataFrame:
     """Raises a DataError with a line for each column that cannot be read."""
     done: dict[str, Any] = {}
     words, numbers, units, problems = {}, {}, {}, []
     for name in frame.columns:
-        column: Any = frame[name]
+        column: Any = _respelt(frame[name], spellings[name]) if name in spellings else frame[name]
         if name not in text and column.dtype.kind in "iuf":
             done[name] = column.astype(float)
         elif name not in text and column.dtype.kind == "M":
@@ -56,12 +64,7 @@ def typed(
             if name not in text:
                 read = _numbers(numbers[name], fits[name], usual, separator)
                 read = _dates(numbers[name]) if read is None else read
-            # A spreadsheet or pandas may have written the code 12 as 12.0.
-            done[name] = (
-                cells.str.replace(r"^(-?\d+)[.,]0{1,2}$", r"\1", regex=True).astype(object)
-                if read is None
-                else read
-            )
+            done[name] = _codes(cells).astype(object) if read is None else read
         except DataError as error:
             problems.append(str(error))
     for values in done.values():
@@ -70,21 +73,44 @@ def typed(
     if problems:
         raise DataError("\n".join(problems))
     result = pd.DataFrame({name: done[name] for name in frame.columns}, frame.index)
-    result.attrs["units"] = {name: unit for name, unit in units.items() if unit}
+    units |= {name: DATES for name, values in done.items() if values.dtype.kind == "M"}
+    numeric = {name: unit for name, unit in units.items() if done[name].dtype != object}
+    result.attrs["units"] = {name: unit for name, unit in numeric.items() if unit}
+    result.attrs["decimal"] = usual
     return result
+
+
+def is_number(cells: Any) -> Any:
+    """For each cell of text that is not missing, whether it reads as a number."""
+    return _bare(_tidy(cells))[0].str.fullmatch(f"({'|'.join(_NUMBER.values())})")
+
+
+def _codes(cells: Any) -> Any:
+    """A spreadsheet or pandas may have written the code 12 as 12.0."""
+    return cells.str.replace(r"^(-?\d+)[.,]0{1,2}$", r"\1", regex=True)
+
+
+def _respelt(column: Any, spellings: Mapping[str, str | None]) -> Any:
+    cells = _spaced(column)
+    said = _codes(cells).astype(object).map(str.lower)
+    return cells.astype(object).mask(said.isin(list(spellings)), said.map(spellings.get))
 
 
 def _at(cells: Any) -> str:
     return f"row {cells.index[0]}, column {cells.name!r}: {str(cells.iloc[0])[:40]!r}"
 
 
-def _tidy(column: Any) -> Any:
-    """The cells that hold something, as text."""
-    cells = column.dropna().astype(str).astype("string[pyarrow]")
+def _spaced(column: Any) -> Any:
+    cells = column.dropna().astype(str).astype("string")
     if cells.str.contains(r"[^ -~]").any():
         cells = cells.str.normalize("NFKC").str.replace("[\x00\u200b\ufeff]", "", regex=True)
         cells = cells.str.replace(r"\s+", " ", regex=True)
-    cells = cells.str.strip()
+    return cells.str.strip()
+
+
+def _tidy(column: Any) -> Any:
+    """The cells that hold something, as text."""
+    cells = _spaced(column)
     return cells[~cells.str.lower().isin(_MISSING)]
 
 
@@ -110,9 +136,12 @@ def _numbers(cells: Any, fits: dict[str, Any], usual: str | None, separator: str
     marks = [mark for mark in fits if fits[mark].all()]
     if not marks:
         odd = cells[~fits[max(fits, key=lambda mark: fits[mark].sum())]]
+        other = "list the column as categorical"
+        if (count := cells.nunique()) > MOST_CATEGORIES:
+            other = f"ignore the column, whose {count:,} different values are too many categories"
         raise DataError(
             f"{_at(odd)} is not a number like the rest of the column. Correct it or leave it "
-            "empty, or list the column as categorical."
+            f"empty, or {other}."
         )
     if len(marks) == 2 and usual:
         marks = [usual]

@@ -10,14 +10,16 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import chardet
 import pandas as pd
 
 from ..interface import DataError
-from .cells import typed
+from .cells import Spellings, is_number, typed
 
 MOST_BYTES, MOST_CELLS = 100_000_000, 10_000_000
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".pq")
@@ -41,6 +43,8 @@ def read_table(
     expect: Collection[str] = (),
     decimal: str | None = None,
     encoding: str = "cp1252",
+    columns: Sequence[str] = (),
+    spellings: Spellings | None = None,
 ) -> pd.DataFrame:
     """Read a CSV file, which may be gzipped, or a Parquet file.
 
@@ -50,6 +54,9 @@ def read_table(
         expect: Columns that tell the header from the titles above it.
         decimal: "." or ",", for a file whose numbers can be read either way.
         encoding: For a file that is not Unicode.
+        columns: The names of all the columns, for a file that has no header.
+        spellings: By column, texts and what to read in their place: `{"sex": {"m": "male"}}`.
+            None stands for a missing value.
 
     Returns:
         Columns of float64, datetime64 or text, named by `column_name`, with NaN where a value is
@@ -59,23 +66,59 @@ def read_table(
     Raises:
         DataError: With a line for each problem, which names the file, the row and the column.
     """
-    path = Path(path).expanduser()
-    text, ignore, expect = ({column_name(n) for n in names} for names in (text, ignore, expect))
+    cells = read_cells(path, [*expect, *text], encoding, columns)
+    return cells.typed(text, ignore, decimal, spellings or {})
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Put the file's name before each line of an error."""
     try:
+        yield
+    except DataError as error:
+        raise DataError("\n".join(f"{source}: {line}" for line in str(error).split("\n"))) from None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cells:
+    """A table's names and cells as its file has them. The index holds the row numbers."""
+
+    source: object
+    frame: pd.DataFrame
+    separator: str = ","
+
+    def typed(
+        self,
+        text: Collection[str],
+        ignore: Collection[str],
+        decimal: str | None,
+        spellings: Spellings,
+    ) -> pd.DataFrame:
+        text, ignore = ({column_name(name) for name in names} for names in (text, ignore))
+        frame = self.frame.rename(columns=column_name)
+        spellings = {
+            column_name(name): {column_name(old): new for old, new in own.items()}
+            for name, own in spellings.items()
+        }
+        ignored = [name for name in frame.columns if name in ignore]
+        with naming(self.source):
+            if twice := list(frame.columns[frame.columns.duplicated()]):
+                raise DataError(f"two columns are named {twice[0]!r}. Rename one.")
+            frame = typed(frame.drop(columns=ignored), text, decimal, self.separator, spellings)
+        frame.attrs["ignored"] = ignored
+        return frame
+
+
+def read_cells(
+    path: str | os.PathLike[str], expect: Collection[str], encoding: str, columns: Sequence[str]
+) -> Cells:
+    path = Path(path).expanduser()
+    with naming(path):
         data = _bytes(path)
         if data.startswith(b"PAR1"):
-            frame, separator = _parquet(data), ","
-        else:
-            frame, separator = _csv(path, _decode(path, data, encoding), expect | text)
-        frame.columns = [column_name(name) for name in frame.columns]
-        if twice := list(frame.columns[frame.columns.duplicated()]):
-            raise DataError(f"two columns are named {twice[0]!r}. Rename one.")
-        ignored = [name for name in frame.columns if name in ignore]
-        frame = typed(frame.drop(columns=ignored), text, decimal, separator)
-    except DataError as error:
-        raise DataError("\n".join(f"{path}: {line}" for line in str(error).split("\n"))) from None
-    frame.attrs["ignored"] = ignored
-    return frame
+            return Cells(path, _parquet(data))
+        wanted = {column_name(name) for name in [*expect, *columns]}
+        return Cells(path, *_csv(path, _decode(path, data, encoding), wanted, columns))
 
 
 def _too_large() -> DataError:
@@ -102,9 +145,11 @@ def _bytes(path: Path) -> bytes:
 
 
 def _parquet(data: bytes) -> pd.DataFrame:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
+    try:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+    except ImportError:  # A site's install leaves it out.
+        raise DataError("Parquet needs pyarrow. Install it, or save the table as CSV.") from None
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
         about = file.metadata
@@ -177,7 +222,53 @@ def _header(rows: Sequence[Sequence[str]], expect: set[str]) -> int:
     return max(range(len(rows)), key=fitness)
 
 
-def _csv(path: Path, content: str, expect: set[str]) -> tuple[pd.DataFrame, str]:
+def _is_data(names: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether a row that would be the header is like the rows below it."""
+    numbers, recurring = [], []
+    for place in sorted(_filled(names)):
+        cells = pd.Series([names[place], *(row[place] for row in below if place < len(row))])
+        numeric = is_number(cells)
+        if 2 * numeric.drop(0, errors="ignore").sum() <= len(numeric) - (0 in numeric):
+            recurring.append(bool((cells[1:] == names[place]).any()))
+        elif 0 in numeric:
+            if not numeric[0]:
+                return False
+            numbers.append(names[place].strip())
+    # Years, or the numbers that pandas gives to columns, may be names.
+    whole = [int(name) for name in numbers if name.isdecimal() and len(name) < 10]
+    counting = len(whole) == len(numbers) > 1 and {b - a for a, b in itertools.pairwise(whole)} == {
+        1
+    }
+    return bool(numbers and not counting) or 2 * sum(recurring) > len(recurring) > 1 - counting
+
+
+def _names(
+    rows: dict[int, list[str]], expect: set[str], columns: Sequence[str]
+) -> tuple[int, list[str]]:
+    """The header's row, which is 0 if the file has none, and the names of the columns."""
+    numbers = list(itertools.islice(rows, _SAMPLE))
+    sample = [rows[number] for number in numbers]
+    at = _header(sample, expect)
+    names = sample[at]
+    if columns:
+        known = {*map(column_name, names)} & {*map(column_name, columns)}
+        if 2 * len(known) > len(columns):
+            return numbers[at], names
+        if not known or _is_data(names, sample[at + 1 :]):
+            return 0, list(columns)
+    numeric = all(re.fullmatch(r"[-+\d.,eE ]*", name) for name in names)
+    if (numeric and not expect & set(names)) or _is_data(names, sample[at + 1 :]):
+        raise DataError(
+            f"row {numbers[at]} holds {'numbers' if numeric else 'values'} like those below it, "
+            "so the file seems to have no header. Add a row of column names above it, or list "
+            "the names in the columns option."
+        )
+    return numbers[at], names
+
+
+def _csv(
+    path: Path, content: str, expect: set[str], columns: Sequence[str]
+) -> tuple[pd.DataFrame, str]:
     separator = _separator(content)
     if content.count(separator) + content.count("\n") > MOST_CELLS + _SAMPLE:
         raise _too_large()
@@ -196,12 +287,9 @@ def _csv(path: Path, content: str, expect: set[str]) -> tuple[pd.DataFrame, str]
         raise DataError(f"row {number + 1} has an endless cell. Is a quote left open?") from None
     if not rows:
         raise DataError("the file is empty.")
-    numbers = list(rows)
-    at = _header([rows[n] for n in numbers[:_SAMPLE]], expect)
-    names, body = rows[numbers[at]], numbers[at + 1 :]
-    if all(re.fullmatch(r"[-+\d.,eE ]*", name) for name in names) and not expect & set(names):
-        raise DataError(f"row {numbers[at]} holds numbers. Add a row of column names above it.")
-    body = [n for n in body if rows[n] != names]  # Joined files repeat their header.
+    head, names = _names(rows, expect, columns)
+    header = f"the header in row {head}" if head else "the columns option"
+    body = [n for n in rows if n > head and rows[n] != names]  # Joined files repeat their header.
     while body and _is_footer(rows[body[-1]], [rows[n] for n in body[:-1]], len(names)):
         _log.warning(
             "%s: row %d looks like a total or a note, and is left out. If it is data, move it up.",
@@ -214,14 +302,14 @@ def _csv(path: Path, content: str, expect: set[str]) -> tuple[pd.DataFrame, str]
         row = rows[n]
         if len(row) <= named[-1] or "".join(row[len(names) :]).strip():
             raise DataError(
-                f"row {n} has {len(row)} cells, and the header in row {numbers[at]} has "
-                f"{len(names)}. Complete the row, or quote any value that holds {separator!r}."
+                f"row {n} has {len(row)} cells, and {header} has {len(names)}. Complete the row, "
+                f"or quote any value that holds {separator!r}."
             )
         for place in unnamed:
             if place < len(row) and row[place].strip():
                 raise DataError(
-                    f"row {n} has a value in column {place + 1}, which has no name in row "
-                    f"{numbers[at]}. Name the column or delete it."
+                    f"row {n} has a value in column {place + 1}, which has no name in {header}. "
+                    "Name the column or delete it."
                 )
     cells = [[rows[n][place] for place in named] for n in body]
     index = pd.Index(body, dtype="int64", name="row")

@@ -5,6 +5,7 @@ from .local_round import LocalRound
 from .models import NextCharacter, Sentiment, alexnet, femnist_cnn, mlp, resnet20
 from .row_clipping import clipped_gradients
 from .supervised import PADDING, Recipe, Rows, Supervised
+from .table_task import TableTask
 from .torch_task import TorchTask
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Rows",
     "Sentiment",
     "Supervised",
+    "TableTask",
     "TorchTask",
     "alexnet",
     "clipped_gradients",

@@ -15,7 +15,8 @@ def keep(arrays: ArrayRecord, context: Context) -> None:
     """Score the final model on this site's own rows, and save it where the site wants it."""
     weights, site = arrays["weights"].numpy(), int(context.node_config["partition-id"])
     score = task.accuracy(weights, task.rows(site, held_out=True))
-    np.savez(Path(str(context.node_config["model-file"])), weights=weights, accuracy=score)
+    file = Path(str(context.node_config.get("model-file", "model.npz")))
+    np.savez(file, weights=weights, accuracy=score)
 
 
 app = ClientApp(mods=[secure_mod.configure(on_model=keep)])

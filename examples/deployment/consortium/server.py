@@ -22,7 +22,7 @@ def main(grid: Grid, context: Context) -> None:
         FedAvg(fraction_evaluate=0.0, min_available_nodes=config["sites"] + config["helpers"]),
         {"name": config["scheme"], **json.loads(config["settings"])},
         seed=0,
-        peers=os.environ.get("CONSORTIUM_PEERS"),
+        peers=os.environ.get("BLINDSUM_PEERS"),
         rotate_every=config["rotate-every"],
     )
     initial = ArrayRecord({"weights": Array(task.initial())})

@@ -1,29 +1,21 @@
-import json
-import runpy
-import shutil
 import statistics
 from dataclasses import replace
 from fractions import Fraction
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from safetensors.numpy import load_file
 from scipy.stats import mannwhitneyu
 
 from blindsum.sim import run
-from blindsum.sim.cli.main import main
 from blindsum.sim.config import plan as config_plan
 from blindsum.sim.config.composition import compose
 from blindsum.sim.config.plan import Plan
 from blindsum.sim.engine import flower, totals
 from blindsum.sim.engine.totals import secure_total
 from blindsum.tasks.interface.task import Federation
-
-EXAMPLE = Path(__file__).parents[3] / "examples/hospital_study"
 
 
 def table(rows=150):
@@ -98,7 +90,7 @@ def test_secure_totals_are_exact_whatever_their_size_and_sign(numbers):
 def test_the_scaling_round_counts_as_set_up(file, tmp_path, monkeypatch):
     def set_up(out):
         task = {"name": "csv", "path": str(file), "label": "y", "site": "site"}
-        return run(task=task, rounds=1, out=tmp_path / out)["setup"]["bytes"]
+        return run(task=task | {"solver": "sgd"}, rounds=1, out=tmp_path / out)["setup"]["bytes"]
 
     carried, transmit = [], flower.transmit
 
@@ -159,8 +151,8 @@ def test_every_problem_of_a_study_is_listed_at_once(tmp_path):
     rows.assign(note=[f"n{i}" for i in range(150)]).to_csv(tmp_path / "a.csv", index=False)
     rows.assign(dose="high").to_csv(tmp_path / "b.csv", index=False)
     rows[:0].to_csv(tmp_path / "c.csv", index=False)
-    rows.assign(y=rows["y"].mask(rows.index == 3)).to_csv(tmp_path / "d.csv", index=False)
-    task = {"name": "csv", "path": tmp_path, "label": "y", "ignore": ["stump"]}
+    rows.assign(site=rows["site"].mask(rows.index == 3)).to_csv(tmp_path / "d.csv", index=False)
+    task = {"name": "csv", "path": tmp_path, "label": "y", "group": "site", "ignore": ["stump"]}
     with pytest.raises(ValueError, match="8 problems") as caught:
         Plan.of(compose([], {"task": task, "scheme": "paillier", "sparsity": 0.9, "rounds": 0}))
     for part in (
@@ -169,23 +161,8 @@ def test_every_problem_of_a_study_is_listed_at_once(tmp_path):
         "Did you mean 'stamp'",
         "'note' is in a.csv and not in b.csv, d.csv",
         "numbers in a.csv, d.csv and text in b.csv",
-        "d.csv: row 5, column 'y'",
+        "d.csv: row 5, column 'site'",
         "like an identifier",
         "Set sparsity=0",
     ):
         assert part in str(caught.value)
-
-
-def test_the_hospital_study_runs_and_its_model_explains_its_inputs(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(shutil.copytree(EXAMPLE, tmp_path / "study"))
-    runpy.run_path("make_data.py", run_name="__main__")
-    assert main(["compare", "task=readmission", "schemes=[plain,flashe]", "rounds=2", "out=o"]) == 0
-    assert "auroc" in capsys.readouterr().out
-    clear, secure = (
-        json.loads(Path("o", name, "summary.json").read_text())["metrics"]["auroc"]
-        for name in ("plain", "flashe")
-    )
-    assert clear > 0.75
-    assert secure == pytest.approx(clear, abs=0.005)
-    encoding = json.loads(load_file("o/flashe/model.safetensors")["encoding"].tobytes())
-    assert list(encoding["scales"]) == ["age", "creatinine \u03bcmol/l", "sodium"]

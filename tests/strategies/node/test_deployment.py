@@ -2,7 +2,6 @@
 
 import json
 import os
-import runpy
 import shutil
 import time
 from contextlib import suppress
@@ -13,9 +12,8 @@ import pytest
 
 from blindsum.strategies.protocol import registry
 from blindsum.strategies.protocol.sites import SiteKey
+from example_consortium import APP, ExampleConsortium
 
-APP = Path(__file__).parents[3] / "examples/deployment"
-Consortium = runpy.run_path(str(APP / "rehearse.py"))["Consortium"]
 slow = pytest.mark.skipif(not os.environ.get("BLINDSUM_SLOW"), reason="set BLINDSUM_SLOW=1")
 PATIENCE = 1200
 # Wraps the app. Each site notes its secrets and its uploads, and site 3 may hang on its first.
@@ -63,14 +61,14 @@ def weights(consortium):
 
 
 def simulated(folder, engine="local", **settings):
-    consortium = Consortium(folder / engine)
+    consortium = ExampleConsortium(folder / engine)
     consortium.simulate(engine, **settings)
     return weights(consortium)
 
 
 def deployed(folder, helpers=(), **settings):
-    with Consortium(folder / "deployed", helpers=helpers) as consortium:
-        consortium.submit(**settings).wait(PATIENCE)
+    with ExampleConsortium(folder / "deployed", helpers=helpers) as consortium:
+        consortium.run(consortium.config(**settings), print)
     return weights(consortium)
 
 
@@ -88,8 +86,8 @@ def audited(folder, kill, **settings):
                 data = path.read_bytes()
                 pieces.update(data[start : start + 4200] for start in range(0, len(data), 4096))
 
-    with Consortium(folder / "deployed") as consortium:
-        folder, running = consortium.folder, consortium.submit(app, **settings)
+    with ExampleConsortium(folder / "deployed", app) as consortium:
+        folder, running = consortium.folder, consortium.submit(consortium.config(**settings))
         while running.poll() is None:
             assert time.monotonic() < deadline
             if (folder / "client-3/hanging").exists():
@@ -184,7 +182,7 @@ from flwr.serverapp import ServerApp
 from blindsum.strategies.common.wire import unwrap
 from . import server
 
-home = Path(os.environ["CONSORTIUM_PEERS"]).parent / "superlink"
+home = Path(os.environ["BLINDSUM_PEERS"]).parent / "superlink"
 app = ServerApp()
 server.SecureAggregation = partial(server.SecureAggregation, checkpoint=home / "run.checkpoint")
 
@@ -204,12 +202,6 @@ def main(grid, context):
 """
 
 
-class Saving(Consortium):
-    def node_config(self, party):
-        folder = self.folder / self.names[party] / "checkpoints"
-        return super().node_config(party) | {"blindsum-checkpoint": str(folder)}
-
-
 @slow
 def test_a_run_outlives_its_serverapp_and_all_its_supernodes(tmp_path):
     app = shutil.copytree(APP, tmp_path / "app")
@@ -218,8 +210,11 @@ def test_a_run_outlives_its_serverapp_and_all_its_supernodes(tmp_path):
     project = app / "pyproject.toml"
     text = project.read_text().replace("consortium.client:", "consortium.audited:")
     project.write_text(text.replace("consortium.server:", "consortium.dying:"))
-    with Saving(tmp_path / "deployed") as consortium:
-        folder, running = consortium.folder, consortium.submit(app, rounds=5)
+    consortium = ExampleConsortium(tmp_path / "deployed", app)
+    for name, settings in zip(consortium.names, consortium.settings, strict=True):
+        settings["blindsum-checkpoint"] = str(consortium.folder / name / "checkpoints")
+    with consortium:
+        folder, running = consortium.folder, consortium.submit({"rounds": 5})
         while not (folder / "superlink/died").exists():
             assert running.poll() is None, (folder / "operator/log.txt").read_text()
             time.sleep(0.2)
@@ -227,7 +222,7 @@ def test_a_run_outlives_its_serverapp_and_all_its_supernodes(tmp_path):
         for path in folder.glob("superlink/state.db*"):
             path.unlink()
         assert not consortium.models()
-        consortium.__enter__().submit(app, rounds=5).wait(PATIENCE)
+        consortium.__enter__().submit({"rounds": 5}).wait(PATIENCE)
     assert weights(consortium).tobytes() == simulated(tmp_path, rounds=5).tobytes()
     files = folder.glob("*/uploads.jsonl")
     notes = [json.loads(line) for path in files for line in path.read_text().splitlines()]

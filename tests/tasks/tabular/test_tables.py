@@ -170,3 +170,38 @@ def test_any_floats_come_back_bit_for_bit(tmp_path_factory, numbers, style):
     rows = [[str(x).replace(".", style[1]) for x in (number, 0.5)] for number in numbers]
     csv.writer(text, delimiter=style[0]).writerows([["x", "half"], *rows])
     assert read(tmp_path_factory.getbasetemp(), text.getvalue())["x"].tolist() == numbers
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "5.1,3.5,setosa\n4.9,3.0,setosa\n7.0,3.2,versicolor\n",
+        "63,,male\n67,1.5,female\n41,2.5,female\n",
+        "x,o,win\nx,x,win\no,o,loss\n",
+    ],
+)
+def test_a_file_with_no_header_is_refused_until_its_columns_are_named(tmp_path, content):
+    with pytest.raises(DataError, match="seems to have no header"):
+        read(tmp_path, content, text=[content.split("\n")[0].split(",")[-1]])
+    for saved in (content, f"a,b,c\n{content}"):
+        assert read(tmp_path, saved, columns=["a", "b", "c"]).shape == (3, 3)
+
+
+@pytest.mark.parametrize(
+    "content", ["0,1,y\n5,7,a\n6,8,b\n", "town,2023,2024\nA,5,7\n", "smoker,y\nsmoker,a\nnever,b\n"]
+)
+def test_names_that_look_like_values_stay_names(tmp_path, content):
+    assert list(read(tmp_path, content)) == content.split("\n")[0].split(",")
+
+
+def test_the_advice_for_a_column_of_ticket_codes_can_be_followed(tmp_path):
+    with pytest.raises(DataError, match="or ignore the column, whose 201 different"):
+        read(tmp_path, "ticket,y\nPC 17599,1\n" + "".join(f"{n},0\n" for n in range(200)))
+    with pytest.raises(DataError, match="or list the column as categorical"):
+        read(tmp_path, "stage,y\n2b,1\n1,0\n3,0\n")
+
+
+def test_spellings_are_replaced_before_a_column_is_typed(tmp_path):
+    spellings = {"Age": {"-99": None}, "ill": {"Y": "1", "n": "0"}}
+    frame = read(tmp_path, "age,ill\n-99.0,y\n40,N\n", spellings=spellings)
+    np.testing.assert_array_equal(frame, [[np.nan, 1], [40, 0]])

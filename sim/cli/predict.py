@@ -1,0 +1,32 @@
+"""`blindsum predict`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...crypto.common import ConfigError
+from ...strategies.common import replace_file
+from ...tasks.study import predictions
+from ...tasks.tabular import csv_text
+from ..common import printable, say
+from .arguments import words_and_options
+
+
+def main(arguments: Sequence[str]) -> int:
+    words, options = words_and_options(arguments, ("out", "decimal", "encoding", "columns"))
+    if len(words) != 2 or not options.get("out"):
+        raise ConfigError("Use: blindsum predict RUN TABLE out=FILE")
+    out, table = Path(options["out"]).expanduser(), Path(words[1]).expanduser()
+    if out.suffix.lower() not in (".csv", ".tsv"):
+        raise ConfigError(f"out={out} must end in .csv or .tsv.")
+    if out.exists() and table.exists() and out.samefile(table):
+        raise ConfigError(f"out={out} is the table itself. Choose another file.")
+    names = [*filter(None, options.get("columns", "").strip("[]").split(","))]
+    encoding = options.get("encoding", "cp1252")
+    made = predictions(words[0], table, options.get("decimal"), encoding, names)
+    separator = "\t" if out.suffix.lower() == ".tsv" else made.separator
+    out.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(out, csv_text(made.frame, separator, made.decimal).encode())
+    for warning in made.warnings:
+        say(warning)
+    print(printable(f"{len(made.frame):,} predictions: {out}"))
+    return 0

@@ -1,0 +1,87 @@
+"""`blindsum site`: check a site's file and keys, and start its SuperNode."""
+
+import hashlib
+import ssl
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from ...crypto.common import ConfigError
+from ...strategies.protocol import ROLE, Peers, SiteKey, registry
+from .. import study
+from ..common import printable
+from ..deployment import bundle, node_settings, start_supernode
+from .arguments import whole_number, words_and_options
+from .keys import fingerprint
+
+_PATHS = ("data", "key", "peers", "ca", "out")
+
+
+def _check_keys(paths: dict[str, Path], app: study.AppSettings | None) -> dict[str, object]:
+    """Returns the node's settings. Its place among the sites follows from their names."""
+    key, peers = SiteKey.load(paths["key"]), Peers.load(paths["peers"])
+    if peers.sites.get(key.public) != key.site:
+        raise ConfigError(f"{paths['peers']} lacks this site's line, which is: {key.line}")
+    sites = sorted({*peers.sites.values()}, key=lambda site: (site.role != "client", site.name))
+    clients = sum(site.role == "client" for site in sites)
+    if app:
+        scheme = registry.build(app.scheme)
+        peers.check_helpers(scheme.name, scheme.helpers())
+        if clients != app.study["sites"]:
+            raise ConfigError(
+                f"{paths['peers']} lists {clients} sites, and the study has {app.study['sites']}."
+            )
+    print(
+        f"This is {key.site.name}, a {key.site.role}. The peers' fingerprint: {fingerprint(peers)}"
+    )
+    return {
+        "partition-id": sites.index(key.site),
+        "num-partitions": clients,
+        ROLE: key.site.role,
+        **{f"blindsum-{name}": str(paths[name]) for name in ("key", "peers")},
+    }
+
+
+def main(arguments: Sequence[str]) -> int:
+    words, options = words_and_options(arguments, (*_PATHS, "superlink", "port", "node"))
+    if len(words) != 2 or words[0] not in ("check", "start"):
+        raise ConfigError("Use: blindsum site check APP ..., or blindsum site start APP ...")
+    starts, folder = words[0] == "start", Path(words[1]).expanduser()
+    paths = {name: Path(options[name]).expanduser().resolve() for name in _PATHS if name in options}
+    pinned = starts or bool(paths.keys() & {"key", "peers"})
+    needed = ["key", "peers"] * pinned + ["superlink", "ca"] * starts
+    if lacking := [f"{name}=..." for name in needed if not options.get(name)]:
+        raise ConfigError(f"blindsum site {words[0]} needs {' '.join(lacking)}")
+    approved, app = bundle(folder), study.AppSettings.in_app(folder)
+    if not app and paths.keys() & {"data", "out"}:
+        raise ConfigError("data and out are for a study. Give other apps' settings in node=.")
+    print(f"The app's fingerprint: {hashlib.sha256(approved).hexdigest()}")
+    settings = _check_keys(paths, app) if pinned else {}
+    if "ca" in paths:
+        try:
+            ssl.create_default_context(cafile=paths["ca"])
+        except OSError as error:
+            raise ConfigError(f"ca={paths['ca']} is no certificate: {error.strerror}.") from None
+    if app and settings.get(ROLE, "client") == "client":
+        if "data" not in paths:
+            raise ConfigError("A study's site needs data=FILE, its own table.")
+        print(printable(study.check_file(app, paths["data"])))
+        out = paths.get("out", Path("results"))
+        settings |= {study.DATA: str(paths["data"]), study.OUT: str(out.resolve())}
+        if starts:
+            if out.resolve().is_relative_to(folder.resolve()):
+                raise ConfigError(f"out={out} lies in the app. Choose a folder outside it.")
+            out.mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=out).close()  # Fail now, and not when the study has ended.
+    print("The check found no problem.", flush=True)
+    if starts:
+        port = whole_number(options, "port")
+        start_supernode(
+            approved,
+            [
+                *("--superlink", options["superlink"], "--root-certificates", str(paths["ca"])),
+                *("--host", "127.0.0.1", *(("--port", str(port)) if port else ())),
+                *("--node-config", f"{node_settings(settings)} {options.get('node', '')}".strip()),
+            ],
+        )
+    return 0

@@ -1,0 +1,102 @@
+"""The ServerApp of a study."""
+
+import itertools
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.serverapp import Grid, ServerApp
+
+from ...crypto.common import ConfigError, RunError
+from ...strategies.protocol import registry
+from ...strategies.server import SecureGrid
+from ...tasks.study import Question, Study, agree, analyse, describe_cohort
+from ..common import say
+from .results import Results, overview, show_results
+from .settings import PART, AppSettings
+
+_PEERS = "BLINDSUM_PEERS"  # In the SuperLink's environment: the path of the list of peers.
+
+
+class StudyGrid(SecureGrid):
+    """Adds up the answers of all of a study's sites, or raises."""
+
+    def __init__(self, grid: Grid, settings: AppSettings, timeout: float, **more: Any) -> None:
+        self.study: Study = settings.loaded()
+        super().__init__(grid, settings.scheme, seed=self.study.seed, **settings.choices(), **more)
+        self._patience = self._coordinator.transport.timeout = timeout
+        self._coordinator.transport.kind = "query"
+
+    def _warn_once(self, text: str) -> None:
+        """Those warnings are for apps that expect a reply from each client."""
+
+    def total(self, question: Question) -> Any:
+        self._set_up()
+        self.question = question
+        text, parts = msgspec.json.encode(question), []
+        while not parts or len(parts[-1]) == PART:
+            content = RecordDict({"request": ConfigRecord({"question": text, "part": len(parts)})})
+            messages = [Message(content, node, "query") for node in self.get_node_ids()]
+            replies = self.send_and_receive(messages, timeout=self._patience)
+            if not replies or replies[0].has_error():
+                reason = replies[0].error.reason if replies else "No site is connected."
+                raise RunError(f"The study needs an answer from every site. {reason}")
+            sites, *_ = part = replies[0].content.array_records["answer"]["part"].numpy()
+            if not np.isfinite(part).all():
+                raise RunError("A site's answer is not finite. Rescale the columns.")
+            if round(sites) != self.study.sites:
+                raise RunError(f"{sites:.0f} sites answered, and the study has {self.study.sites}.")
+            parts.append(part[1:])
+        return np.concatenate(parts)
+
+
+def conduct(
+    grid: StudyGrid, on_agreed: Callable[[str], object], on_step: Callable[[Question], object]
+) -> Results:
+    """The whole study. In the end every site gets its results."""
+    with grid:
+        agreement = agree(grid.study, grid.total)
+        agreement.check_inputs()
+        on_agreed(overview(agreement))
+        cohort = describe_cohort(agreement, grid.total)
+        results = Results.of(agreement, cohort, analyse(agreement, grid.total, on_step))
+        grid.close(results.record())
+    return results
+
+
+def _wait(grid: Grid, nodes: int, timeout: float) -> None:
+    deadline, seen = time.monotonic() + timeout, None
+    while (count := len(list(grid.get_node_ids()))) < nodes:
+        if time.monotonic() > deadline:
+            raise ConfigError(f"After {timeout:g} s, {count} of the {nodes} nodes are connected.")
+        if count != seen:
+            say(f"Waiting for nodes: {(seen := count)} of {nodes} are connected.")
+        time.sleep(1)
+
+
+def server_app(path: Path) -> ServerApp:
+    """For an exported app."""
+    app, settings = ServerApp(), AppSettings.read(path)
+
+    @app.main()
+    def _(grid: Grid, context: Context) -> None:
+        out, timeout = Path(str(context.run_config["out"])), float(context.run_config["timeout"])
+        out.mkdir(parents=True, exist_ok=True)  # Fail before the sites have worked.
+        _wait(
+            grid, settings.study["sites"] + len(registry.build(settings.scheme).helpers()), timeout
+        )
+        secure, steps = (
+            StudyGrid(grid, settings, timeout, peers=os.environ.get(_PEERS)),
+            itertools.count(1),
+        )
+        results = conduct(secure, say, lambda _: say(f"Round {next(steps)} is done."))
+        folder = results.keep(out, context.run_id)
+        show_results(folder)
+        say(f"Results: {folder.resolve()}")
+
+    return app
