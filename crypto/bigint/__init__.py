@@ -6,7 +6,7 @@ uses those for blind signatures.
 
 from . import rsa
 from .engine import kernels, spread, warm_up
-from .montgomery_gpu import find_gpus
+from .montgomery_gpu import find_gpus, has_ifma
 from .residues import FixedBase, Integer, Residues, SquareRing, gmp
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "SquareRing",
     "find_gpus",
     "gmp",
+    "has_ifma",
     "kernels",
     "rsa",
     "spread",

@@ -65,8 +65,8 @@ def _allocate(rows: int) -> Words:
 def _multiply_pairs(modulus: Words, work: Words, x: int, y: int, zero: Any) -> None:
     """Multiply the register at row x by that at row y. The one at row 0 holds the quotients m.
 
-    `zero` is an empty sum, whose type chooses the instructions. A loop has several sums, so that no
-    product waits for the one before.
+    `zero` is an empty sum, whose type chooses the instructions. With fewer sums in a loop, IFMA's
+    products would wait for each other, and with more, AVX2 would run out of registers.
     """
     limbs = len(modulus) - 2
     inverse, bits = splat(modulus[limbs]), splat(modulus[limbs + 1])
@@ -74,7 +74,7 @@ def _multiply_pairs(modulus: Words, work: Words, x: int, y: int, zero: Any) -> N
     u = v = zero
     for column in range(2 * limbs):
         first = max(0, column - limbs + 1)
-        ac = ad = bc = mn = kn = zero
+        ac = ad = zero
         if column < limbs:
             store(work, column, splat(0))
             store(work, limbs + column, splat(0))
@@ -86,8 +86,8 @@ def _multiply_pairs(modulus: Words, work: Words, x: int, y: int, zero: Any) -> N
                 ni, nj = splat(modulus[np.uint64(i)]), splat(modulus[np.uint64(j)])
                 ac = add_product(ac, ai, aj)
                 ad = add_product(ad, ai, load(work, x + limbs + j))
-                mn = add_product(mn, load(work, i), nj)
-                kn = add_product(kn, load(work, limbs + i), nj)
+                u = add_product(u, load(work, i), nj)
+                v = add_product(v, load(work, limbs + i), nj)
                 ad = add_product(ad, aj, load(work, x + limbs + i))
                 u = add_product(u, load(work, j), ni)
                 v = add_product(v, load(work, limbs + j), ni)
@@ -96,19 +96,19 @@ def _multiply_pairs(modulus: Words, work: Words, x: int, y: int, zero: Any) -> N
                 i = column >> 1
                 ai, ni = load(work, x + i), splat(modulus[np.uint64(i)])
                 ac, ad = add_product(ac, ai, ai), add_product(ad, ai, load(work, x + limbs + i))
-                mn = add_product(mn, load(work, i), ni)
-                kn = add_product(kn, load(work, limbs + i), ni)
-            bc = ad
+                u = add_product(u, load(work, i), ni)
+                v = add_product(v, load(work, limbs + i), ni)
+            ad = add(ad, ad)
         else:
             for i in range(first, column - first + 1):
                 j = column - i
                 a, c, n = load(work, x + i), load(work, y + j), splat(modulus[np.uint64(j)])
                 ac = add_product(ac, a, c)
                 ad = add_product(ad, a, load(work, y + limbs + j))
-                bc = add_product(bc, load(work, x + limbs + i), c)
-                mn = add_product(mn, load(work, i), n)
-                kn = add_product(kn, load(work, limbs + i), n)
-        u, v = add(u, add(ac, mn)), add(v, add(add(ad, bc), kn))
+                u = add_product(u, load(work, i), n)
+                v = add_product(v, load(work, limbs + i), n)
+                ad = add_product(ad, load(work, x + limbs + i), c)
+        u, v = add(u, ac), add(v, ad)
         if column < limbs:
             m = lowest(add_product(zero, lowest(u, mask), inverse), mask)
             u, v = add_product(u, m, splat(modulus[0])), add(v, m)

@@ -78,6 +78,11 @@ class Bfv(RlweCipher):
         return cls(bits, clients, lattice, batched=batched, seeded=False)
 
     @property
+    def compressed(self) -> bool:
+        """The paper's baseline sends whole words."""
+        return self.seeded
+
+    @property
     def limit(self) -> int:
         return self.clients << (self.bits - 1)
 

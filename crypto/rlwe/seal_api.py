@@ -7,13 +7,13 @@ import os
 import secrets
 import struct
 import tempfile
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import xxhash
 from tenseal import __version__, sealapi
 
 from ..common import ConfigError, MessageError, check_whole
@@ -33,7 +33,7 @@ _IN_MEMORY = hasattr(os, "memfd_create") and Path("/proc/self/fd").is_dir()
 _REFUSALS = (RuntimeError, ValueError, IndexError, OverflowError, MemoryError)
 _HEADER = struct.Struct(f"<4sB8s{ID_BYTES}sQI")
 _WORD = struct.Struct("<I")
-_VERSION = 1
+_VERSION = 2
 
 
 def secure_bits(ring: int) -> int:
@@ -162,7 +162,7 @@ def save(item: Any) -> bytes:
 
 @dataclass(frozen=True)
 class Frame:
-    """A versioned message: a header, parts that each follow their length, and a CRC-32.
+    """A versioned message: a header, parts that each follow their length, and 32 bits of XXH3.
 
     The checksum catches damage, which in a ciphertext would be a wrong sum. It proves nothing
     about the sender.
@@ -180,10 +180,10 @@ class Frame:
         pieces = [_HEADER.pack(*fields)]
         for part in self.parts:
             pieces += [_WORD.pack(len(part)), part]
-        checksum = 0
+        checksum = xxhash.xxh3_64()
         for piece in pieces:
-            checksum = zlib.crc32(piece, checksum)
-        return b"".join([*pieces, _WORD.pack(checksum)])
+            checksum.update(piece)
+        return b"".join([*pieces, checksum.digest()[: _WORD.size]])
 
     @classmethod
     def parse(
@@ -198,7 +198,7 @@ class Frame:
             raise MessageError(f"The {what} is foreign: it is another kind of message.")
         if version != _VERSION:
             raise MessageError(f"The {what} has format {version}; this release reads {_VERSION}.")
-        if zlib.crc32(view[:end]) != _WORD.unpack_from(view, end)[0]:
+        if xxhash.xxh3_64_digest(view[:end])[: _WORD.size] != view[end:]:
             raise MessageError(f"The {what} is cut short or damaged: its checksum fails.")
         if settings != fingerprint:
             raise MessageError(f"The {what} was made with other settings than this party's.")

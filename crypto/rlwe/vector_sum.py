@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from ..common import ConfigError, InputError, MessageError, check_whole
 from .seal_api import Frame, Lattice, SecretKey, fingerprint, save, seal
+from .totals import SealTotal, WordTotal, uncompressed
 
 MAX_CLIENTS = 2**20
 _TAG = b"RLWE"
@@ -26,6 +27,10 @@ class RlweCipher(ABC):
     @property
     def scale(self) -> float:
         return 1.0
+
+    @property
+    def compressed(self) -> bool:
+        return True
 
     def ciphertexts(self, size: int) -> int:
         """How many ciphertexts `size` values take."""
@@ -54,7 +59,8 @@ class RlweCipher(ABC):
             else:
                 ciphertext = seal.Ciphertext()
                 key.encryptor.encrypt_symmetric(plaintext, ciphertext)
-            parts.append(save(ciphertext))
+            part = save(ciphertext)
+            parts.append(part if self.compressed else uncompressed(part, self.lattice))
         return self._frame(key.id, parts, size, 1)
 
     def _open(self, key: SecretKey, payload: bytes) -> tuple[int, Iterator[Any]]:
@@ -63,13 +69,14 @@ class RlweCipher(ABC):
         frame = self._parse(payload, "sum")
         if frame.key_id != key.id:
             raise MessageError("The sum was encrypted under another key than this client's.")
-        return frame.size, self._load(frame, "sum")
+        load = self.lattice.load_ciphertext
+        return frame.size, (load(part, "sum", scale=self.scale) for part in frame.parts)
 
     def _check_key(self, key: SecretKey) -> None:
         if key.lattice != self.lattice:
             raise ConfigError("The key was made for other parameters. Generate one for these.")
 
-    def _frame(self, key_id: bytes, parts: list[bytes], size: int, summands: int) -> bytes:
+    def _frame(self, key_id: bytes, parts: list[Any], size: int, summands: int) -> bytes:
         return Frame(_TAG, fingerprint(self), key_id, parts, size, summands).to_bytes()
 
     def _parse(self, payload: bytes, what: str) -> Frame:
@@ -82,9 +89,6 @@ class RlweCipher(ABC):
             raise MessageError(f"The {what} claims {frame.summands} of {self.clients} clients.")
         return frame
 
-    def _load(self, frame: Frame, what: str) -> Iterator[Any]:
-        return (self.lattice.load_ciphertext(part, what, scale=self.scale) for part in frame.parts)
-
 
 class LatticeAccumulator:
     """A running sum of at most `cipher.clients` uploads. `count` says how many it holds."""
@@ -94,27 +98,30 @@ class LatticeAccumulator:
         self.size = check_whole("size", size, 0, 2**48)
         self.key_id = key_id
         self.count = 0
-        self._total: list[Any] = []
-        self._evaluator = seal.Evaluator(cipher.lattice.context)
+        lattice, scale = cipher.lattice, cipher.scale
+        self._total = (
+            SealTotal(lattice, scale)
+            if cipher.seeded
+            else WordTotal(lattice, scale, cipher.ciphertexts(self.size), cipher.compressed)
+        )
 
     def add(self, payload: bytes, /) -> None:
         """Add an upload, or another accumulator's `to_bytes()`."""
         frame = self.cipher._parse(payload, "upload")
-        self._add(self.cipher._load(frame, "upload"), frame.size, frame.key_id, frame.summands)
+        self._add(frame.parts, frame.size, frame.key_id, frame.summands)
 
     def merge(self, other: Self, /) -> None:
         if other.cipher != self.cipher:
             raise MessageError("The other sum was made with other settings than this one.")
         if other.count:
-            self._add(other._total, other.size, other.key_id, other.count)
+            self._add(other._total.parts(), other.size, other.key_id, other.count)
 
     def to_bytes(self) -> bytes:
         if not self.count or self.key_id is None:
             raise InputError("The sum is empty. Add an upload first.")
-        parts = [save(ciphertext) for ciphertext in self._total]
-        return self.cipher._frame(self.key_id, parts, self.size, self.count)
+        return self.cipher._frame(self.key_id, self._total.parts(), self.size, self.count)
 
-    def _add(self, terms: Iterable[Any], size: int, key_id: bytes | None, count: int) -> None:
+    def _add(self, parts: list[Any], size: int, key_id: bytes | None, count: int) -> None:
         if size != self.size:
             raise MessageError(f"The upload holds {size} values, and the sum {self.size}.")
         if self.key_id not in (None, key_id):
@@ -124,17 +131,6 @@ class LatticeAccumulator:
                 f"The parameters have room for {self.cipher.clients} uploads, and this would "
                 f"make {self.count + count}."
             )
-        # The new total is built aside, so a bad last ciphertext leaves the old one whole.
-        if self.count:
-            terms = [self._plus(a, b) for a, b in zip(self._total, terms, strict=True)]
-        self._total = list(terms)
+        self._total.add(parts)
         self.key_id = key_id
         self.count += count
-
-    def _plus(self, a: Any, b: Any) -> Any:
-        total = seal.Ciphertext()
-        try:
-            self._evaluator.add(a, b, total)
-        except RuntimeError as error:
-            raise MessageError(f"The upload cannot be added: {error}.") from None
-        return total

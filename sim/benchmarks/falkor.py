@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
+from ...crypto.aes import aes_engine
 from ...crypto.common import thread_count
 from ...crypto.masking import Funnel, Masking, derive_seed, find_gpu, new_key
 from ..common import interleave
@@ -45,7 +46,7 @@ def _masks(clients: int, repeats: int) -> Table:
     for threads in sorted({1, min(2, cores), cores}):
         cases[f"OpenSSL alone, threads={threads}"] = partial(_raw, size, threads)
         cases[f"Falkor, threads={threads}"] = partial(masking.mask_sum, keys, threads=threads)
-    notes = ["Falkor's time includes PBKDF2, the key schedules and the additions."]
+    notes = [f"Falkor's time includes PBKDF2, key schedules and additions, on {aes_engine()}."]
     if gpu := find_gpu():
         cases["Falkor, GPU"] = lambda: gpu.sum_streams(
             (derive_seed(key, masking.nonce) for key in keys), WORDS

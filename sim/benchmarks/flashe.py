@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...crypto.aes import aes_engine
 from ...crypto.common import new_key
 from ...crypto.encoding import PIECE, EncodedUpdate, QuantizationGrid, Ring, RingSum, magnitudes
 from ...crypto.masking import Masks, Pad
@@ -86,6 +87,7 @@ def run(quick: bool = False) -> list[Table]:
                 "OpenSSL: two AES-256-CTR streams of 4 bytes a value, written to cache.",
                 "encrypt: find the range, clip, round, add two masks, pack.",
                 "decrypt: unpack, remove two masks, scale to float32.",
+                f"On this CPU, blindsum's masks come from {aes_engine()}.",
             ],
         ),
         Table(

@@ -15,6 +15,7 @@ from unittest import mock
 import numpy as np
 from numpy.typing import NDArray
 
+from ...crypto.bigint import has_ifma
 from ...crypto.common import thread_count
 from ...crypto.paillier import PrivateKey, generate_keypair, packed
 from ..common import interleave, turns
@@ -172,6 +173,7 @@ def beside_peers(private: PrivateKey, count: int, repeats: int) -> Table:
         ours = rates.pop(_OURS)
         rows.append([operation, ours, *(cell(r, ours / r) for r in rates.values())])
     notes.append("blindsum and sf-heu draw noise from a table; phe and fate-utils by the textbook.")
+    notes.append(f"blindsum ran {'with' if has_ifma() else 'without'} AVX-512 IFMA.")
     return Table(
         "Paillier, 2048 bits, one core: values a second", rate_columns(*cases), rows, notes
     )

@@ -72,10 +72,11 @@ class LatticeCipher(Cipher):
 
     def memory(self, terms: PublicParameters) -> int:
         cipher, lattice = self.parameters, self.parameters.lattice
-        # A new total is built beside the old, at a word a prime, in a pool that SEAL keeps.
-        totals = min(terms.min_clients, 2) * 64 * len(lattice.primes)
+        # A total takes a word a prime. SEAL builds a new one beside the old, and keeps both.
+        words = 64 * len(lattice.primes)
+        totals = min(terms.min_clients, 2) * words if cipher.seeded else words
         # The sum's bytes, which cannot be compressed further, are stored, sent and parsed.
-        copies = 3 * (lattice.modulus_bits - 1)
+        copies = 3 * (lattice.modulus_bits - 1 if cipher.compressed else words)
         return cipher.ciphertexts(terms.layout.count) * 2 * lattice.ring * (totals + copies) // 8
 
     def block(self, params: str) -> Block:

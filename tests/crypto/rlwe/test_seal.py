@@ -13,19 +13,21 @@ from blindsum.crypto.common.errors import ConfigError, InputError, MessageError
 from blindsum.crypto.rlwe import seal_api
 from blindsum.crypto.rlwe.bfv import Bfv
 from blindsum.crypto.rlwe.ckks import Ckks
-from blindsum.crypto.rlwe.seal_api import Frame, fingerprint, save, seal
+from blindsum.crypto.rlwe.seal_api import Frame, Lattice, fingerprint, save, seal
+from blindsum.crypto.rlwe.totals import SealTotal, uncompressed
 
 SIZE = 2100
 
 
-@pytest.fixture(scope="module", params=["bfv", "ckks"])
+@pytest.fixture(scope="module", params=["bfv", "ckks", "bfv in whole words", "ckks unseeded"])
 def case(request):
     """A cipher for four clients, its key, and values whose sums decrypt exactly."""
     values = np.arange(SIZE) % 9 - 4
-    if request.param == "bfv":
+    if request.param.startswith("bfv"):
         cipher = Bfv.smallest(16, 4)
     else:
         cipher, values = Ckks.smallest(4), values / 16
+    cipher = dataclasses.replace(cipher, seeded=" " not in request.param)
     return cipher, cipher.generate_key(), values
 
 
@@ -46,7 +48,8 @@ def test_a_key_survives_as_bytes_and_stays_out_of_repr(case):
 def test_equal_values_encrypt_differently(case):
     cipher, key, values = case
     a, b = (cipher.encrypt(key, values) for _ in range(2))
-    assert np.mean(np.frombuffer(a, np.uint8)[:9000] == np.frombuffer(b, np.uint8)[:9000]) < 0.2
+    same = np.frombuffer(a, np.uint8)[:9000] == np.frombuffer(b, np.uint8)[:9000]
+    assert same.mean() < (0.2 if cipher.compressed else 0.5)  # Whole words end in zeros.
 
 
 def test_a_wrong_key_is_an_error_even_under_the_right_label(case):
@@ -86,7 +89,7 @@ def test_bad_uploads_are_rejected_and_leave_the_sum_as_it_was(case):
         (good[:-1], "checksum"),
         (good + b"\0", "checksum"),
         (good[:5000] + bytes([good[5000] ^ 1]) + good[5001:], "checksum"),
-        (good[:4] + b"\2" + good[5:], "format 2"),
+        (good[:4] + b"\1" + good[5:], "format 1"),
         (key.to_bytes(), "foreign"),
         (other.encrypt(key, values), "other settings"),
         (cipher.encrypt(key, values[:-1]), "2099 values"),
@@ -96,7 +99,7 @@ def test_bad_uploads_are_rejected_and_leave_the_sum_as_it_was(case):
         (reframed(cipher, good, summands=4), "room for 4"),
         (reframed(cipher, good, last=b""), "empty"),
         (reframed(cipher, good, last=last[:-9]), "malformed"),
-        (reframed(cipher, good, last=bytes(10**5)), "more bytes"),
+        (reframed(cipher, good, last=bytes(10**5)), "more bytes|wrong length"),
         (reframed(cipher, good, last=save(rescaled)), "malformed|scale"),
         (reframed(cipher, good, last=save(negated)), "cannot be added"),
     ]
@@ -106,6 +109,28 @@ def test_bad_uploads_are_rejected_and_leave_the_sum_as_it_was(case):
         assert (total.count, total.to_bytes()) == (1, before)
     total.add(good)
     assert np.array_equal(cipher.decrypt(key, total.to_bytes()), 2 * values)
+
+
+def test_words_add_as_seal_adds_them_past_the_point_where_they_would_overflow():
+    cipher = Bfv(16, 40, Lattice(4096, (60, 30, 16), 2**22 + 1), batched=False, seeded=False)
+    key, own, seals = cipher.generate_key(), cipher.accumulator(1), SealTotal(cipher.lattice, 1.0)
+    for value in range(40):
+        own.add(upload := cipher.encrypt(key, [value]))
+        seals.add(cipher._parse(upload, "upload").parts)
+    (part,) = cipher._parse(own.to_bytes(), "sum").parts
+    assert part == uncompressed(seals.parts()[0], cipher.lattice)
+    assert cipher.decrypt(key, own.to_bytes()).tolist() == [780]
+
+
+def test_a_word_beyond_its_prime_or_a_bare_ciphertext_is_rejected():
+    cipher = Bfv.paper(16, 3, batched=False)
+    total, good = cipher.accumulator(2), cipher.encrypt(cipher.generate_key(), [1, 2])
+    last, (prime,) = bytes(cipher._parse(good, "upload").parts[-1]), cipher.lattice.primes
+    for tail, cause in [(prime.to_bytes(8, "little"), "out of range"), (bytes(8 * 2048), "wrong")]:
+        with pytest.raises(MessageError, match=cause):
+            total.add(reframed(cipher, good, last=last[: -len(tail)] + tail))
+    total.add(good)
+    assert total.to_bytes() == good
 
 
 @given(junk=st.binary(min_size=1, max_size=200), keep=st.integers(0, 120))

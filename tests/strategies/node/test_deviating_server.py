@@ -1,10 +1,10 @@
 """A node keeps its secrets, and the clients their model, whatever the server sends."""
 
-import zlib
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import xxhash
 from flwr.serverapp.strategy import FedAvg
 from numpy.testing import assert_allclose
 
@@ -90,11 +90,11 @@ def tampered_sum(federation, field, parties, change=flipped, round_=1):
 
 
 def with_checksum(data):
-    """A lattice ciphertext with some bytes changed, which its own CRC does not show."""
+    """A lattice ciphertext with some bytes changed, which its own checksum does not show."""
     body = bytearray(data[:-4])
     body[len(body) // 2 : len(body) // 2 + 32] = bytes(32)
     body = bytes(body)
-    return body + zlib.crc32(body).to_bytes(4, "little")
+    return body + xxhash.xxh3_64_digest(body)[:4]
 
 
 @pytest.mark.parametrize("scheme", ["flashe", "bfv", "ckks", "paillier", "batchcrypt"])
