@@ -36,7 +36,9 @@ def seal(key: bytes, message: bytes, subject: bytes) -> bytes:
 
 def unseal(key: bytes, sealed: bytes, subject: bytes) -> bytes:
     try:
-        return AESGCM(key).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], subject)
+        return AESGCM(key).decrypt(
+            sealed[:_NONCE_BYTES], memoryview(sealed)[_NONCE_BYTES:], subject
+        )
     except (InvalidTag, ValueError):
         raise MessageError("wrong key or damaged bytes: a sealed message does not open") from None
 

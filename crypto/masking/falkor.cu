@@ -121,3 +121,58 @@ extern "C" __global__ void add_streams_32(
 ) {
     add_streams(round_table, schedules, streams, blocks, total);
 }
+
+// The baseline of the paper's Figure 7, which no round uses: AES a byte at a time, as FIPS 197
+// describes it and torchcsprng runs it, with the S-box in constant memory.
+
+typedef unsigned char u8;
+
+struct SBox {
+    u8 of[256];
+};
+
+__device__ constexpr u8 twice(u8 x) { return x << 1 ^ (x >> 7) * 0x1B; }
+
+__device__ constexpr SBox make_sbox() {
+    u8 powers[255] = {1};  // Of 3, which generates the field's units.
+    for (int i = 1; i < 255; i++) powers[i] = powers[i - 1] ^ twice(powers[i - 1]);
+    SBox box = {{0x63}};
+    for (int i = 0; i < 255; i++) {
+        u32 x = powers[(255 - i) % 255];
+        x ^= x << 1 ^ x << 2 ^ x << 3 ^ x << 4;
+        box.of[powers[i]] = (u8)(x ^ x >> 8 ^ 0x63);
+    }
+    return box;
+}
+
+__constant__ SBox sbox = make_sbox();
+
+extern "C" __global__ void add_streams_bytewise(
+    const u32*, const Schedule* __restrict__ schedules, u32 streams, u64 blocks, u64* total
+) {
+    const u64 block = (u64)blockIdx.x * blockDim.x + threadIdx.x;
+    if (block >= blocks) return;
+    u64 sums[2] = {};
+    for (u32 stream = blockIdx.y; stream < streams; stream += gridDim.y) {
+        const u8* key = (const u8*)schedules[stream].keys;
+        const u64 low = schedules[stream].low + block;
+        const u64 high = schedules[stream].high + (low < block);
+        u8 state[16], moved[16];
+#pragma unroll
+        for (int i = 0; i < 16; i++) state[i] = (u8)((i < 8 ? high : low) >> (56 - i % 8 * 8)) ^ key[i];
+        for (int round = 1; round <= 14; round++) {
+#pragma unroll
+            for (int i = 0; i < 16; i++) moved[i] = sbox.of[state[5 * i % 16]];  // With ShiftRows.
+#pragma unroll
+            for (int i = 0; i < 16; i++) {
+                const u8* column = moved + i / 4 * 4;
+                const u8 all = column[0] ^ column[1] ^ column[2] ^ column[3];
+                const u8 mixing = round < 14 ? all ^ twice(moved[i] ^ column[(i + 1) % 4]) : 0;
+                state[i] = moved[i] ^ mixing ^ key[16 * round + i];
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < 16; i++) sums[i / 8] += (u64)state[i] << i % 8 * 8;
+    }
+    for (int i = 0; i < 2; i++) atomicAdd(total + 2 * block + i, sums[i]);
+}

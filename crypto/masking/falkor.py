@@ -7,7 +7,7 @@ import hashlib
 import io
 import secrets
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -123,6 +123,12 @@ class Masking:
         if payload.tell() != self.upload_bytes:
             raise InputError(f"Client {client} must send {self.length} integers.")
         return payload.getvalue()
+
+    def mask(self, key: bytes) -> Iterator[np.ndarray]:
+        """One key's mask, in pieces that stay in the cache."""
+        stream = Stream(derive_seed(key, self.nonce))
+        for start in range(0, self.length, _PIECE):
+            yield stream.read(min(_PIECE, self.length - start), self.word)
 
     def mask_sum(self, keys: Sequence[bytes], *, threads: int | None = None) -> np.ndarray:
         """The sum of these keys' masks, on a GPU or all cores. `threads` keeps it on the CPU."""

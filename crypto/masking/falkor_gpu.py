@@ -53,12 +53,17 @@ class StreamGpu:
         self._check()
 
     def sum_streams(
-        self, seeds: Iterable[bytes], length: int, dtype: DTypeLike = np.uint64
+        self,
+        seeds: Iterable[bytes],
+        length: int,
+        dtype: DTypeLike = np.uint64,
+        *,
+        bytewise: bool = False,
     ) -> np.ndarray:
-        """What `_falkor_stream.sum_streams` returns."""
+        """What `falkor_stream.sum_streams` returns. `bytewise` is a baseline, for 64-bit words."""
         cupy, width = self._cupy, np.dtype(dtype).itemsize
         expand = self._module.get_function("expand_keys")
-        add = self._module.get_function(f"add_streams_{8 * width}")
+        add = self._module.get_function(f"add_streams_{'bytewise' if bytewise else 8 * width}")
         blocks = -(-length * width // 16)
         columns, batch = -(-blocks // _THREADS), min(max(_BATCH_BLOCKS // blocks, 32), 1 << 14)
         total = cupy.zeros(blocks * 16 // width, dtype)

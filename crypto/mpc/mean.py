@@ -33,8 +33,9 @@ class Mean:
     need not be whole. The resolution is limit * max_weight / 2**60.
     """
 
-    # The most values that are worth computing at once: a few hundred MB of the dealer's material.
-    BATCH: ClassVar[int] = 1 << 23
+    # The values in one job. Its material stays under 32 MiB, up to which malloc reuses memory.
+    BATCH: ClassVar[int] = 1 << 20
+    AT_ONCE: ClassVar[int] = 8  # The jobs in one exchange: a few hundred MB of material.
 
     length: int
     _: KW_ONLY
@@ -130,6 +131,7 @@ class Adaptive(Mean):
 
     # A checkpoint has a state for each batch, so a change of this needs a conversion.
     BATCH: ClassVar[int] = 1 << 19
+    AT_ONCE: ClassVar[int] = 1
 
     rule: Literal["adam", "yogi", "adagrad"] = "adam"
     _: KW_ONLY

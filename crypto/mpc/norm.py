@@ -31,10 +31,11 @@ _RATIO_BITS = 64
 
 @kernel(f"void({readable('uint64')}, {readable('uint16')}, uint64[:, ::1])")
 def _scatter(words: Words, places: np.ndarray, tables: Words) -> None:
-    for repeat in range(_REPEATS):
-        table, own = tables[repeat], places[repeat * len(words) :]
+    for repeat in range(_REPEATS):  # One table at a time fits the nearest cache.
+        table = tables[repeat]
         for i in range(len(words)):
-            table[np.uint64(own[i] & 2 * _BUCKETS - 1)] += words[i]
+            place = places[np.uint64(_REPEATS * i + repeat)]
+            table[np.uint64(place & 2 * _BUCKETS - 1)] += words[i]
 
 
 @kernel(f"void({readable('uint64')}, {readable('int8')}, uint64[::1])")
@@ -66,11 +67,11 @@ class Sketcher:
         plus, minus = np.unpackbits(raw).view(np.int8).reshape(2, -1)
         return plus - minus
 
-    def sketch(self, batches: Iterable[Words]) -> Words:
-        """Of one vector, or of a share of it. All parties must cut it into the same batches."""
+    def sketch(self, parts: Iterable[Words]) -> Words:
+        """Of one vector, or of a share of it, in parts of any lengths."""
         tables, stream = np.zeros((_REPEATS, 2 * _BUCKETS), np.uint64), self._stream(b"places")
-        for batch in batches:
-            for piece in split(batch):
+        for part in parts:
+            for piece in split(part):
                 _scatter(piece, stream.read(_REPEATS * len(piece), np.uint16), tables)
         out = np.empty(SKETCH, np.uint64)
         _project((tables[:, :_BUCKETS] - tables[:, _BUCKETS:]).ravel(), self._signs, out)

@@ -23,14 +23,14 @@ Numbers = NDArray[np.object_]
 
 def pack(row: Iterable[int], size: int = BYTES) -> bytes:
     low = (1 << 8 * size) - 1
-    return b"".join((number & low).to_bytes(size) for number in row)
+    return b"".join([(number & low).to_bytes(size) for number in row])
 
 
 def unpack(payload: bytes, count: int, size: int = BYTES) -> Row:
     if len(payload) != count * size:
         kind = "short" if len(payload) < count * size else "oversized"
         raise MessageError(f"{kind} row: {len(payload)} bytes in place of {count * size}")
-    return [int.from_bytes(payload[at : at + size]) for at in range(0, len(payload), size)]
+    return list(map(int.from_bytes, np.frombuffer(payload, f"V{size}").tolist()))
 
 
 def add(*rows: Row) -> Row:

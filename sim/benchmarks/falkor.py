@@ -1,4 +1,4 @@
-"""Falkor: a server's sum of masks against OpenSSL's raw rate, and the funnel at scale."""
+"""Falkor: a server's masks against OpenSSL's raw rate, the funnel at scale, and the norm bound."""
 
 import os
 import time
@@ -13,6 +13,7 @@ from ...crypto.aes import aes_engine
 from ...crypto.common import thread_count
 from ...crypto.masking import Funnel, Masking, derive_seed, find_gpu, new_key
 from ..common import interleave
+from ..engine import secure_mean
 from ..reporting import Column, Table
 
 WORDS = 186_657  # The paper's BiLSTM.
@@ -21,8 +22,21 @@ SERVERS = 3
 
 def run(quick: bool = False) -> list[Table]:
     if quick:
-        return [_masks(20, 1), _funnel([5, 10])]
-    return [_masks(1_000, 7), _funnel([1_000, 3_000, 10_000])]
+        return [_masks(20, 1), _funnel([5, 10]), _bound(1_000, 1)]
+    return [_masks(1_000, 7), _funnel([1_000, 3_000, 10_000]), _bound(1_000_000, 7)]
+
+
+def _bound(values: int, repeats: int) -> Table:
+    updates = np.random.default_rng(0).standard_normal((10, values), np.float32) / values**0.5
+    mean = partial(secure_mean, updates, "falkor")
+    cases = {"no bound": mean, "norm_bound=2": partial(mean, norm_bound=2)}
+    seconds = interleave(cases, repeats, clock=time.process_time)
+    return Table(
+        f"secure_mean on shares: 10 clients, {values:,} values",
+        [Column("case"), Column("CPU ms", "{:.0f}"), Column("times no bound", "{:.2f}")],
+        [[name, 1e3 * spent, spent / seconds["no bound"]] for name, spent in seconds.items()],
+        ["A call includes set-up, all the parties' work and every message."],
+    )
 
 
 def _raw(size: int, threads: int) -> None:

@@ -97,7 +97,8 @@ def check_memory(
         )
     if needed <= there and not projected:
         needed = model * _COPIES + scheme.ciphertext_memory(terms)
-        fix = f"That is for {scheme.name}'s ciphertexts. Set execution=projected."
+        fix = "Set execution=projected." if scheme.block(terms) else fix
+        fix = f"That is for {scheme.name}'s ciphertexts. {fix}"
     if needed > there:
         raise ConfigError(
             f"A round on {count:,} values needs at least {needed / 1e9:.3g} GB of memory, and "

@@ -69,6 +69,8 @@ class LocalGrid(Grid):
         self._sent: Counter[int] = Counter()  # Bytes by party, until somebody clears them.
         self._received: Counter[int] = Counter()
         self._messages: Counter[int] = Counter()  # Delivered, by party.
+        self._clients, self._exchange = clients, 0
+        self._with_helpers: set[int] = set()  # The exchanges that reached a helper.
         self._ids = (f"{serial:064x}" for serial in itertools.count(1))  # As long as Flower's.
         self._replies: dict[str, Message] = {}
         self._stack = ExitStack()
@@ -124,6 +126,8 @@ class LocalGrid(Grid):
                 flower.set_id(message, next(self._ids))
                 return None
         self._messages[party] += 1
+        if party >= self._clients:
+            self._with_helpers.add(self._exchange)
         return party, self._carry(message, self._received, party)
 
     def _deliver(self, message: Message) -> Message | None:
@@ -140,6 +144,7 @@ class LocalGrid(Grid):
 
     def _stream(self, messages: Iterable[Message], *, timeout: float | None) -> Iterable[Message]:
         """What the protocol calls. Whoever replaced `send_and_receive` still sees each message."""
+        self._exchange += 1
         if getattr(self.send_and_receive, "__func__", None) is _SEND_AND_RECEIVE:
             return self._deliver_all(messages)
         return self.send_and_receive(list(messages), timeout=timeout)

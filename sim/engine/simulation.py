@@ -181,7 +181,7 @@ class Metered(Hooks):
     ) -> RoundResult:
         clients = self._terms.clients
         early, self._early = Usage(clients, self._early, Counter(), Counter()), {}
-        counts = [self.grid._messages[party] for party in range(len(self.grid.nodes))]
+        counts = [self.grid._messages[party] for party in range(clients)]
         helpers = [f"helper {n} ({role})" for n, role in enumerate(self._scheme.helpers())]
         names = dict(
             zip(self.grid.nodes, [*(f"client {n}" for n in range(clients)), *helpers], strict=True)
@@ -190,8 +190,8 @@ class Metered(Hooks):
             outcome,
             report,
             self._usage() + early,
-            max(exchanges, *counts[:clients]),  # No client need be in all of them.
-            max(counts[clients:], default=0),
+            max(exchanges, *counts),  # No client need be in all of them.
+            len(self.grid._with_helpers),
             [{"party": names[node], "reason": reason} for node, reason in outcome.rejections],
             deferred,
         )
@@ -301,6 +301,7 @@ class Simulation(Metered):
     def before_round(self, request: RoundRequest) -> None:
         self._leaving, self._exchanges = self._dropouts(request.number), {}
         self.grid._messages.clear()
+        self.grid._with_helpers.clear()
 
     def after_round(self, outcome: Outcome) -> None:
         self._gone.clear()

@@ -1,6 +1,7 @@
 """The kinds of experiment that time or size a cipher's own calls, with no protocol around them."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -20,17 +21,26 @@ from .store import Result, Store
 def masks(store: Store, case: Case) -> Result:
     """A Falkor server's sum of masks, and with a task the totals of a training run."""
     clients, words, gpu = case["masks"], case["values"], find_gpu()
+    kernels = {"gpu": False, "gpu_bytewise": True} if case.get("bytewise") else {"gpu": False}
+    kernels = kernels if gpu else {}
 
     def work() -> dict[str, float]:
         masking, keys = Masking(words, b"reproduce"), [new_key() for _ in range(clients)]
         calls = {"core": lambda: masking.mask_sum(keys, threads=1)}
-        if gpu:
-            streams = gpu.sum_streams
-            calls["gpu"] = lambda: streams((derive_seed(k, masking.nonce) for k in keys), words)
+
+        def on_gpu(bytewise: bool, count: int = clients) -> np.ndarray:
+            assert gpu
+            seeds = (derive_seed(key, masking.nonce) for key in keys[:count])
+            return gpu.sum_streams(seeds, words, bytewise=bytewise)
+
+        calls |= {name: partial(on_gpu, bytewise) for name, bytewise in kernels.items()}
+        for name, bytewise in kernels.items():
+            if not np.array_equal(on_gpu(bytewise, 2), masking.mask_sum(keys[:2], threads=1)):
+                raise RuntimeError(f"The kernel for {name} gave a wrong sum of masks.")
         # Seconds of work need no warm-up.
         return interleave(calls, case["repeats"], warm_ups=int(clients * words < 2e9 or bool(gpu)))
 
-    seconds = store.measure("masks", [clients, words, case["repeats"], bool(gpu)], work)
+    seconds = store.measure("masks", [clients, words, case["repeats"], len(kernels)], work)
     rate = clients * words * 8 / seconds["core"] / 1e9
     result = Result().add(MEASURED, seconds | {"core_gb_rate": rate})
     if not gpu:

@@ -7,6 +7,7 @@ static struct { unsigned x, y; } threadIdx, blockIdx, blockDim, gridDim;
 #define __device__
 #define __forceinline__ inline
 #define __shared__ static
+#define __constant__ const
 #define __align__(n) alignas(n)
 
 static unsigned __byte_perm(unsigned x, unsigned y, unsigned selector) {
@@ -41,14 +42,16 @@ extern "C" void launch(const char* name, unsigned columns, unsigned rows, unsign
     gridDim = {columns, rows};
     blockDim = {threads, 1};
     const bool expanding = !std::strcmp(name, "expand_keys");
-    const bool wide = !std::strcmp(name, "add_streams_64");
+    const bool bytewise = !std::strcmp(name, "add_streams_bytewise");
+    const bool wide = bytewise || !std::strcmp(name, "add_streams_64");
+    const auto add_wide = bytewise ? add_streams_bytewise : add_streams_64;
     for (blockIdx.y = 0; blockIdx.y < rows; blockIdx.y++)
         for (blockIdx.x = 0; blockIdx.x < columns; blockIdx.x++)
-            for (int pass = expanding; pass < 2; pass++)
+            for (int pass = expanding || bytewise; pass < 2; pass++)
                 for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) {
                     filling = pass == 0;
                     if (expanding) expand_keys((u32*)a[0], (u32*)a[1], a[2], (Schedule*)a[3]);
-                    else if (wide) add_streams_64((u32*)a[0], (Schedule*)a[1], a[2], a[3], (u64*)a[4]);
+                    else if (wide) add_wide((u32*)a[0], (Schedule*)a[1], a[2], a[3], (u64*)a[4]);
                     else add_streams_32((u32*)a[0], (Schedule*)a[1], a[2], a[3], (u32*)a[4]);
                 }
 }

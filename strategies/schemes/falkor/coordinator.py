@@ -85,16 +85,17 @@ class FalkorAggregator(Aggregator):
     ) -> Mean:
         agenda, servers = _agenda(round_), len(plan.servers)
 
-        def ask(batch: int) -> list[Parts]:
-            replies = round_.consult(dict.fromkeys(plan.servers, Open(agenda, batch)))
+        def ask(group: int) -> list[Parts]:
+            replies = round_.consult(dict.fromkeys(plan.servers, Open(agenda, group)))
             return [read(reply, Parts) for reply in replies.values()]
 
         def sums() -> Iterator[np.ndarray]:
-            for batch, masking in enumerate(plan.maskings):
-                shares = [
-                    own for reply in (ask(batch) if batch else first) for own in reply.vectors
-                ]
-                yield masking.open(given(totals.pop(batch + 1, None)), shares, servers=servers)
+            for group, batches in enumerate(plan.groups):
+                replies = ask(group) if group else first
+                for at, batch in enumerate(batches):
+                    shares = [share for reply in replies for share in reply.vectors[at : at + 1]]
+                    total = given(totals.pop(batch, None))
+                    yield plan.maskings[batch - 1].open(total, shares, servers=servers)
 
         first, at = ask(0), agenda.weight_at
         row = _sum(row, (reply.row for reply in first))

@@ -26,12 +26,16 @@ from .plan import FalkorPlan, shared_key
 
 def deal(plan: FalkorPlan, seat: PartyContext, request: Packet) -> Material:
     """The dealer is told nothing that depends on an update, except who is in the sum."""
-    order = read(request, Order)
+    order, reply = read(request, Order), Material([[] for _ in plan.servers], 0)
     order.agenda.clients(plan)
-    name = order.agenda.label(plan.turn, order.index)
-    material, exchanges = mpc.deal(order.agenda.job(plan, order.index), name, len(plan.servers))
-    pairs = zip(plan.servers, material, strict=True)
-    return Material([seat.seal(party, own, name) for party, own in pairs], exchanges)
+    if order.jobs not in [[0], *plan.groups]:
+        raise MessageError("foreign message: this round has no such computation")
+    for index in order.jobs:
+        job, name = order.agenda.job(plan, index), order.agenda.label(plan.turn, index)
+        material, reply.exchanges = mpc.deal(job, name, len(plan.servers))
+        for party, own, sealed in zip(plan.servers, material, reply.sealed, strict=True):
+            sealed.append(seat.seal(party, own, name))
+    return reply
 
 
 class FalkorServer:
@@ -50,7 +54,7 @@ class FalkorServer:
         memory, requests = self._seat.memory, cast(Any, Open | Compute | Recall | Adopt)
         match read(packet, requests), self._plan.settings.open_sum:
             case Open() as request, True:
-                return self._open(request.agenda, request.index)
+                return self._open(request.agenda, request.group)
             case Compute() as request, False:
                 opened = request.opened
                 reply = Answers([(i, self._step(i, self._revive(i), own)) for i, own in opened])
@@ -65,13 +69,13 @@ class FalkorServer:
                 return {}
         raise MessageError("foreign message: it asks for nothing that this server does")
 
-    def _admit(self, agenda: Agenda, index: int) -> tuple[dict[int, bytes], bool]:
+    def _admit(self, agenda: Agenda, indexes: list[int]) -> tuple[dict[int, bytes], bool]:
         """The clients' keys, and whether this is the sum's first request.
 
         A round has one check and then one sum at most, and each of their parts comes once.
         """
         slots, last = agenda.clients(self._plan), self._notes["position"]
-        position, named = [int(agenda.challenge is None), index], to_bytes(agenda)
+        position, named = [int(agenda.challenge is None), *indexes], to_bytes(agenda)
         follows = last[:1] == position[:1]
         if position <= last or (follows and named != self._notes["agenda"]):
             raise MessageError("duplicate message: a server answers for one set of clients a round")
@@ -87,48 +91,57 @@ class FalkorServer:
         return [-number for number in row]
 
     def _vector(self, batch: int, keys: dict[int, bytes], total: bytes | None) -> np.ndarray:
-        least = self._plan.terms.min_clients
-        return self._plan.maskings[batch].share(keys, list(keys), total, min_clients=least)
+        """A share of a batch's sums, followed by the division's factors if it needs them."""
+        plan, masking = self._plan, self._plan.maskings[batch - 1]
+        share = masking.share(keys, list(keys), total, min_clients=plan.terms.min_clients)
+        if not plan.divides:
+            return share
+        return np.concatenate([share, np.frombuffer(given(self._notes.get("factors")), np.uint64)])
 
-    def _open(self, agenda: Agenda, index: int) -> Parts:
-        if agenda.challenge is not None:
-            raise MessageError("foreign message: an opened sum has no check")
-        keys, first = self._admit(agenda, index)
+    def _open(self, agenda: Agenda, group: int) -> Parts:
+        plan, groups = self._plan, self._plan.groups or [[]]
+        if agenda.challenge is not None or group >= len(groups):
+            raise MessageError("foreign message: this round has no such sum")
+        keys, first = self._admit(agenda, [group])
         vectors = [
-            masking.pack_share(self._index, list(keys), self._vector(index, keys, None))
-            for masking in self._plan.maskings[index : index + 1]
+            plan.maskings[n - 1].pack_share(self._index, list(keys), self._vector(n, keys, None))
+            for n in groups[group]
         ]
         return Parts(vectors, wide.pack(self._row(agenda, keys) if first else []))
 
     def _start(self, request: Start, reply: Answers) -> None:
-        plan, agenda, index = self._plan, request.order.agenda, request.order.index
-        job, name = agenda.job(plan, index), agenda.label(plan.turn, index)
-        material = self._seat.unseal(plan.servers.stop, request.material, name)
-        keys, first = self._admit(agenda, index)
-        total, state = given(request.total) if self._index == 0 else None, None
-        if index:
-            share = self._vector(index - 1, keys, total)
-            if plan.divides:
-                factors = np.frombuffer(given(self._notes.get("factors")), np.uint64)
-                share = np.concatenate([share, factors])
-            if plan.keeps_moments and (moments := self._adopt(request.after)):
-                state = moments[index - 1]
-        else:
-            share = self._few(job, agenda, keys, total)
+        plan, agenda, indexes = self._plan, request.order.agenda, request.order.jobs
+        totals = request.totals if self._index == 0 else [None] * len(indexes)
+        if indexes not in [[0], *plan.groups]:
+            raise MessageError("foreign message: this round has no such computation")
+        if not len(indexes) == len(request.material) == len(totals):
+            raise MessageError("short message: a part is missing")
+        jobs = [(agenda.job(plan, index), agenda.label(plan.turn, index)) for index in indexes]
+        materials = [
+            self._seat.unseal(plan.servers.stop, sealed, name)
+            for sealed, (_, name) in zip(request.material, jobs, strict=True)
+        ]
+        keys, first = self._admit(agenda, indexes)
         if first:
-            row = self._row(agenda, keys)
-            reply.counts = wide.pack(row[: agenda.weight_at])
-        server = mpc.ShareServer(
-            job,
-            name,
-            material,
-            share,
-            state,
-            rate=plan.rate,
-            noise=plan.settings.noise if index else 0,
-            replayable=self._seat.cache is None,
-        )
-        reply.answers.append((index, self._step(index, server, b"")))
+            reply.counts = wide.pack(self._row(agenda, keys)[: agenda.weight_at])
+        for index, (job, name), material, total in zip(
+            indexes, jobs, materials, totals, strict=True
+        ):
+            share = (
+                self._vector(index, keys, total) if index else self._few(job, agenda, keys, total)
+            )
+            moments = self._adopt(request.after) if index and plan.keeps_moments else None
+            server = mpc.ShareServer(
+                job,
+                name,
+                material,
+                share,
+                moments[index - 1] if moments else None,
+                rate=plan.rate,
+                noise=plan.settings.noise if index else 0,
+                replayable=self._seat.cache is None,
+            )
+            reply.answers.append((index, self._step(index, server, b"")))
 
     def _few(
         self, job: mpc.Computation, agenda: Agenda, keys: dict[int, bytes], total: bytes | None
@@ -139,7 +152,7 @@ class FalkorServer:
             sketch = mpc.Sketcher(given(agenda.challenge)).sketch
             share = job.share(
                 [
-                    -sketch(masking.mask_sum([key], threads=1) for masking in plan.maskings)
+                    -sketch(piece for masking in plan.maskings for piece in masking.mask(key))
                     for key in keys.values()
                 ],
                 [-plan.row_mask(key, at + 1)[at] for key in keys.values()],

@@ -59,18 +59,18 @@ class Agenda(Record):
 
     def label(self, turn: RoundId, index: int) -> bytes:
         """Names one job. Parties that were told of other clients cannot work together."""
-        return turn.nonce() + hashlib.sha256(to_bytes(Order(self, index))).digest()
+        return turn.nonce() + hashlib.sha256(to_bytes(Order(self, [index]))).digest()
 
 
 class Order(Record):
-    """To the dealer, for the `Material` of the job with this index."""
+    """To the dealer, for the `Material` of some jobs."""
 
     agenda: Agenda
-    index: _Length
+    jobs: list[_Length]
 
 
 class Material(Record):
-    sealed: list[bytes]  # For each server.
+    sealed: list[list[bytes]]  # For each server and job.
     exchanges: int
 
 
@@ -79,21 +79,21 @@ class _Request(Record, tag_field="do"):
 
 
 class Open(_Request, tag="open"):
-    """Asks for `Parts`: one batch, and with the first the row."""
+    """Asks for `Parts`: a group of batches, and with the first the row."""
 
     agenda: Agenda
-    index: _Length
+    group: _Length
 
 
 class Start(Record):
     order: Order
-    material: bytes
+    material: list[bytes]
     after: _Length  # The round whose moments to go on from.
-    total: bytes | None = None  # The coordinator's masked share, for the first server.
+    totals: list[bytes]  # The coordinator's masked shares, which only the first server gets.
 
 
 class Compute(_Request, tag="compute"):
-    """Asks for `Answers`: to the openings of the jobs under way, and the first of a new one."""
+    """Asks for `Answers`: to the openings of the jobs under way, and the first of new ones."""
 
     opened: ByJob
     start: Start | None = None

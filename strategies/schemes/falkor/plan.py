@@ -188,9 +188,18 @@ class FalkorPlan:
         """The vector's words, in parts that are masked, sent and computed on one after another."""
         if self.solves:
             return [range(self._newton.words)]
-        count = self.terms.layout.count
-        size = (mpc.Adaptive if self.keeps_moments else mpc.Mean).BATCH
+        count, size = self.terms.layout.count, self._kind.BATCH
         return [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+    @property
+    def groups(self) -> list[list[int]]:
+        """The batches that share their exchanges, by their numbers from 1."""
+        numbers, size = list(range(1, len(self.batches) + 1)), self._kind.AT_ONCE
+        return [numbers[start : start + size] for start in range(0, len(numbers), size)]
+
+    @property
+    def _kind(self) -> type[mpc.Mean]:
+        return mpc.Adaptive if self.keeps_moments else mpc.Mean
 
     @cached_property
     def maskings(self) -> list[Masking]:

@@ -14,21 +14,21 @@ from .plan import FalkorPlan
 class Relay:
     """Runs an agenda's jobs. `totals` has the coordinator's masked share for each, by index.
 
-    Jobs overlap, so that a batch of a mean costs one exchange: the dealer works one job ahead, and
-    a job starts in the exchange that ends the one before.
+    Jobs overlap, so that a group of a mean's batches costs one exchange: the dealer works one group
+    ahead, and each starts in the exchange that ends the one before.
     """
 
     def __init__(
         self, round_: Round, plan: FalkorPlan, agenda: Agenda, totals: dict[int, bytes]
     ) -> None:
         self._round, self._plan, self._agenda, self._totals = round_, plan, agenda, totals
-        self._waiting = deque(sorted(totals))
+        self._waiting = deque(jobs for jobs in [[0], *plan.groups] if jobs[0] in totals)
         self._left: dict[int, int] = {}  # The answers that each job under way has yet to give.
         self._opened: dict[int, bytes] = {}
         self._material: Packet = {}
 
     def order(self, beside: Mapping[int, Body]) -> list[Packet]:
-        """Ask for the next job's material, in one exchange with these requests to servers."""
+        """Ask for the next jobs' material, in one exchange with these requests to servers."""
         dealer = self._plan.servers.stop
         order = {dealer: Order(self._agenda, self._waiting[0])} if self._waiting else {}
         replies = self._round.consult({**beside, **order})
@@ -48,7 +48,7 @@ class Relay:
     def exchange(self, after: int) -> list[Answers]:
         """One with the servers, which go on from the moments of round `after`."""
         plan, opened = self._plan, list(self._opened.items())
-        # A batch of a mean needs what the division leaves, and the memory of the batch before.
+        # A mean needs what the division leaves, and the memory of the group before.
         ready = not plan.divides or all(left <= 1 for left in self._left.values())
         if self._waiting and ready:
             starts = self._starts(after)
@@ -63,12 +63,13 @@ class Relay:
         return answers
 
     def _starts(self, after: int) -> dict[int, Start]:
-        index, servers = self._waiting.popleft(), self._plan.servers
-        material, order = read(self._material, Material), Order(self._agenda, index)
+        jobs, servers = self._waiting.popleft(), self._plan.servers
+        material, order = read(self._material, Material), Order(self._agenda, jobs)
         if len(material.sealed) != len(servers):
             raise MessageError("short message: the dealer's material does not cover the servers")
-        self._left[index] = material.exchanges
-        return {  # The first server alone gets the total.
-            party: Start(order, sealed, after, self._totals.pop(index, None))
+        self._left |= dict.fromkeys(jobs, material.exchanges)
+        totals = [self._totals.pop(index) for index in jobs]
+        return {
+            party: Start(order, sealed, after, totals if party == servers[0] else [])
             for party, sealed in zip(servers, material.sealed, strict=True)
         }

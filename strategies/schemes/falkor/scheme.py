@@ -135,6 +135,12 @@ class Falkor(Settings, Scheme):
     def error_bound(self, terms: PublicParameters) -> ErrorBound:
         return FalkorPlan(self, terms, _FIRST).error_bound()
 
+    def ciphertext_memory(self, terms: PublicParameters) -> int:
+        plan = FalkorPlan(self, terms, _FIRST)
+        uploads = terms.clients if plan.checks_norms else 1 + terms.min_clients
+        moments = 4 * self.servers * plan.keeps_moments  # Shares of two, old and new.
+        return max(uploads, moments) * terms.layout.count * self.bits // 8
+
     def warm_up(self) -> None:
         find_gpu()
 

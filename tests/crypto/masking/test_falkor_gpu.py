@@ -1,6 +1,7 @@
 import re
 import runpy
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,8 @@ from blindsum.crypto.masking import falkor, falkor_gpu
 from blindsum.crypto.masking.falkor import Masking, new_key
 from blindsum.crypto.masking.falkor_gpu import SOURCE, StreamGpu, find_gpu
 from blindsum.crypto.masking.falkor_stream import sum_streams
+from blindsum.sim.reproduce.experiment import Experiment
+from blindsum.sim.reproduce.runner import reproduce
 
 HERE = Path(__file__).parent
 
@@ -43,6 +46,8 @@ def test_nvrtc_compiles_the_kernels_with_32_kib_of_tables_and_no_spills(architec
 def test_kernels_match_openssl_across_wraps_of_the_counter(gpu, streams, before, length, word):
     seeds = [key + (2**bits - before).to_bytes(16, "big") for key, bits in streams]
     assert np.array_equal(gpu.sum_streams(seeds, length, word), sum_streams(seeds, length, word))
+    short = length % 300 + 1
+    assert np.array_equal(gpu.sum_streams(seeds, short, bytewise=True), sum_streams(seeds, short))
 
 
 def test_a_server_uses_a_gpu_that_passes_its_check(installed, monkeypatch):
@@ -82,6 +87,13 @@ def test_gpu_check_passes_right_kernels_and_says_when_it_cannot_run(installed, m
     assert capsys.readouterr().out.count(": ok") == 11
     monkeypatch.setitem(sys.modules, "cupy", None)
     assert main() == 2
+
+
+def test_figure_7_times_both_kernels_where_there_is_a_gpu(installed, tmp_path):
+    tiny = {"values": {"9": {"values": 9}}, "clients": {"2": {"masks": 2}, "3": {"masks": 3}}}
+    sheet = reproduce(replace(Experiment.load("falkor/figure7", "quick"), rows=tiny), tmp_path, {})
+    for result in sheet.results.values():
+        assert {result.figures[name].source for name in ("gpu", "gpu_bytewise")} == {"measured"}
 
 
 def test_a_real_gpu_matches_openssl():

@@ -188,13 +188,13 @@ class Parties:
 
 def order(slots=(0, 1, 2), index=0, **more):
     agenda = {"slots": to_bitmap(slots), "extras": 1, "counts": 0, "transcript": b"", **more}
-    return {"agenda": agenda, "index": index}
+    return {"agenda": agenda, "jobs": [index], "group": 0}
 
 
 def start(parties, party, asked):
     """Has a server begin a job with its material."""
     material = parties.serve(7, **asked).sealed[party - 4]
-    begin = {"order": asked, "material": material, "after": 0, "total": bytes(128)}
+    begin = {"order": asked, "material": material, "after": 0, "totals": [bytes(128)]}
     return parties.serve(party, do="compute", opened=[], start=begin).answers[0][1]
 
 
@@ -203,15 +203,18 @@ def test_a_server_answers_for_one_large_enough_set_of_clients():
     with pytest.raises(MessageError, match="min_clients"):
         parties.serve(4, do="open", **order([0, 1]))
     parties.serve(4, do="open", **order())
-    for index in (0, 1):
-        with pytest.raises(MessageError, match="one set of clients"):
-            parties.serve(4, do="open", **order([0, 1, 2, 3], index))
+    with pytest.raises(MessageError, match="one set of clients"):
+        parties.serve(4, do="open", **order([0, 1, 2, 3]))
+    parties = Parties(Falkor())
+    start(parties, 5, order())
+    with pytest.raises(MessageError, match="one set of clients"):
+        start(parties, 5, order([0, 1, 2, 3], 1))
 
 
 def test_a_server_on_shares_neither_opens_its_share_nor_answers_an_exchange_twice():
     parties = Parties(Falkor())
     begins = [
-        {"order": order(), "material": own, "after": 0, "total": bytes(128)}
+        {"order": order(), "material": own, "after": 0, "totals": [bytes(128)]}
         for own in parties.serve(7, **order()).sealed
     ]
     with pytest.raises(MessageError, match="foreign"):
@@ -275,7 +278,8 @@ def test_a_round_with_metrics_takes_few_exchanges(strategy, mode, count):
 def test_a_model_of_several_batches_takes_the_same_steps(strategy, mode, count, monkeypatch):
     for job in (mpc.Mean, mpc.Adaptive):
         monkeypatch.setattr(job, "BATCH", 1 << 15)
-    rounds, size = 1 + (strategy is FedAdam), (1 << 15) + 5
+    monkeypatch.setattr(mpc.Mean, "AT_ONCE", 2)
+    rounds, size = (2, 2**15 + 5) if strategy is FedAdam else (1, 2**16 + 5)
     deltas = np.random.default_rng(0).uniform(-0.1, 0.1, (3, size)).astype(np.float32)
     federation = Federation(3, {"name": "falkor", "servers": 2, **mode}, long_lived=rounds > 1)
     federation.initial = {"w": np.zeros(size, np.float32)}
