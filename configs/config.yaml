@@ -5,6 +5,7 @@ defaults:
   - optimizer: fedavg
   - algorithm: fedavg
   - privacy: none
+  - attack: none
   - task: digits
   - recipe: averaging
   - override hydra/job_logging: none

@@ -33,7 +33,7 @@ from .study import note_given
 
 Config: TypeAlias = dict[str, Any]
 PACKAGE = "blindsum.configs"
-GROUPS = ("task", "scheme", "partition", "optimizer", "algorithm", "privacy", "recipe")
+GROUPS = ("task", "scheme", "partition", "optimizer", "algorithm", "privacy", "attack", "recipe")
 # The settings that apply to a Flower app. It decides all else itself.
 FOR_APPS = (
     *("app", "run_config", "scheme", "clients", "seed", "min_clients", "insecure", "network"),
@@ -156,6 +156,8 @@ def unknown_key(key: str, config: Config) -> ConfigError:
         option = config[group].get("name", config[group].get("unit", "own") or "none")
         if (group, option) == ("privacy", "none"):
             return ConfigError(f"{key} needs a unit to hide: privacy=client or privacy=row.")
+        if (group, option) == ("attack", "none"):
+            return ConfigError(f"{key} needs attack=scale, flip_labels or backdoor.")
         what = f"{group}={option or 'own'} setting"
         return unknown(what, name, keys(config[group]))
     return unknown("setting", key, known)

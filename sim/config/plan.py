@@ -7,6 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
 
 from ...crypto.common import ConfigError, InputError
 from ...strategies.common import check_choice, check_flag, check_number, check_whole, unknown
@@ -15,10 +18,19 @@ from ...strategies.model import Layout, Optimizer
 from ...strategies.protocol import registry
 from ...strategies.server import check_security
 from ...strategies.transforms import NoisyCodec
-from ...tasks.interface import TRAINING, DataError, Federation, Task, Total
+from ...tasks.interface import TRAINING, Arrays, DataError, Federation, Task, Total, Trained
 from ..common import importable_here
 from ..cost import Figures
-from ..engine import check_engine, clear_total, count_exchanges, secure_total
+from ..engine import (
+    Engine,
+    Simulation,
+    When,
+    check_engine,
+    clear_total,
+    count_exchanges,
+    secure_total,
+)
+from .attack import Attack
 from .composition import Config, choices, compose, keys, missing
 from .preflight import Problems, check_memory, fitting_in_memory
 from .privacy import with_privacy
@@ -51,6 +63,9 @@ CHECKS: dict[str, Callable[[str, object], object]] = {
     "partition.alpha": partial(check_number, interval="[1e-6, 1e6]"),
     "partition.labels": _positive,
     "algorithm.mu": partial(check_number, interval="[0, inf)"),
+    "attack.factor": partial(check_number, interval="[-1e12, 1e12]"),
+    "attack.label": partial(check_whole, least=0),
+    "attack.share": partial(check_number, interval="(0, 1]"),
     "task.optimizer": partial(check_choice, choices=("sgd", "adam", "adamw", "rmsprop")),
     "task.weight_decay": partial(check_number, interval="[0, inf)"),
     "task.lr": check_number,
@@ -74,6 +89,18 @@ _OF_A_STUDY = {
 }
 _TERMS = ("clients", "min_clients", "seed", "sparsity", "sparsity_warmup", "min_per_coordinate")
 _CLIENTS = 10  # Where neither the settings nor the data say how many.
+_DROPOUT_STREAM = 2  # Sampling draws from streams 0 and 1 of the same seed and round.
+
+
+def _train_on_copy(task: Task, model: Arrays, *rest: Any) -> Trained:
+    """The simulated clients share one model, and a task may change the arrays that it gets."""
+    return task.train({name: array.copy() for name, array in model.items()}, *rest)
+
+
+def _clipped_gradients(
+    task: Task, settings: dict[str, float], arrays: Arrays, client: int, round_: int
+) -> Trained:
+    return task.clipped_gradients(arrays, client, settings)
 
 
 @dataclass(frozen=True)
@@ -117,6 +144,8 @@ class Plan:
         if terms and known and not bad:
             with problems.noting():
                 terms = with_privacy(terms, config)
+            with problems.noting():
+                Attack.of(config | {"clients": terms.clients})
         if scheme and terms:
             with problems.noting():
                 check_security(scheme, terms, config["insecure"] is True)
@@ -142,7 +171,31 @@ class Plan:
         with fitting_in_memory():
             task = self._build(partial(secure_total, self.scheme, self.terms, self.spent))
         self.check(task)
+        Attack.of(self.config).poison(task)
         return task
+
+    def simulation(self, task: Task, terms: PublicParameters, engine: Engine) -> Simulation:
+        """`terms` are these with the task's layout."""
+        train = partial(_train_on_copy, task)
+        if terms.privacy and terms.privacy.unit == "row":
+            train = partial(_clipped_gradients, task, terms.privacy.row_settings)
+        steady = self.sampled == self.config["clients"] and not self.config["dropout"]
+        transforms = Attack.of(self.config).transforms
+        return Simulation(self.scheme, terms, train, self.sampled, steady, engine, transforms)
+
+    def dropouts(self) -> Callable[[int], dict[int, When]]:
+        config, clients = self.config, self.terms.clients
+        exchanges = self.exchanges if config["dropout"] and config["dropout_at"] == "any" else 0
+
+        def of_round(round_: int) -> dict[int, When]:
+            random = np.random.default_rng([config["seed"], round_, _DROPOUT_STREAM])
+            leaving = np.flatnonzero(random.random(clients) < config["dropout"]).tolist()
+            if not exchanges:
+                return dict.fromkeys(leaving, config["dropout_at"])
+            moments = 1 + random.integers(exchanges, size=clients)
+            return {client: int(moments[client]) for client in leaving}
+
+        return of_round
 
     def rehearsal(self) -> Task:
         """The task with no secure sum behind it: for its shapes, and never to train."""
@@ -254,7 +307,7 @@ def _check_values(config: Config, problems: Problems) -> set[str]:
 def _check_keys(config: Config, problems: Problems) -> bool:
     """Hydra lets `+key=value` add anything, and a setting that nothing reads is a mistake."""
     before, mine = len(problems.found), is_own(config["task"])
-    groups = ("task", "partition", "optimizer", "algorithm")
+    groups = ("task", "partition", "optimizer", "algorithm", "attack")
     named = {group: config[group].get("name") for group in groups}
     named |= {"task": "own"} if mine else {}
     for group, name in named.items():
@@ -267,7 +320,7 @@ def _check_keys(config: Config, problems: Problems) -> bool:
     for key in keys(config):
         if key not in known and not key.startswith(free) and key.count(".") < 2:
             problems.found.append(str(unknown("setting", key, known)))
-    for group in ("partition", "algorithm"):
+    for group in ("partition", "algorithm", "attack"):
         for name in sorted(defaults[group].keys() - config[group].keys()):
             problems.found.append(str(missing(f"{group}.{name}")))
     if named["task"] == "csv" and not defaults["task"].keys() <= config["task"].keys():

@@ -24,7 +24,7 @@ _MAY_LACK = ("task.site", "task.ignore", "task.categorical", "task.decimal")
 # Settings of federated averaging, which must keep their defaults.
 _UNUSED = (
     *("participation", "dropout", "sparsity", "sparsity_warmup", "min_per_coordinate"),
-    *("dropout_at", "execution", "engine", "optimizer", "algorithm"),
+    *("dropout_at", "execution", "engine", "optimizer", "algorithm", "attack"),
     *("scheme.bits", "scheme.params", "scheme.batched", "scheme.clip", "scheme.clip_sigmas"),
     "scheme.normalise",
 )

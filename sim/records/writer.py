@@ -135,6 +135,7 @@ def check_free(config: Config, readable: bool = True) -> None:
         known = readable and (path / FINGERPRINT).exists() and not is_own(config["task"])
         free = (*_FREE, *_READING) if known else _FREE
         old.setdefault("privacy", {"unit": None})
+        old.setdefault("attack", {"name": "none"})
         if config.get("privacy", {}).get("unit"):  # The noise was calibrated for the rounds.
             free = [key for key in free if key != "rounds"]
         if change := next(_differences(old, storable(config), free), None):

@@ -20,6 +20,7 @@ _UNSTATED = {
     "app": "null",
     "privacy.unit": "null",
     "algorithm.name": "fedavg",
+    "attack.name": "none",
     "task.weight_decay": "0.0",
     "task.validation": "false",
     "task.cycle": "null",

@@ -2,31 +2,20 @@
 
 import time
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ...crypto.common import ConfigError, InputError, RunError, on_device
 from ...strategies.common import check_flag
 from ...strategies.interface import check_terms
 from ...strategies.model import Layout
 from ...strategies.protocol import Model
-from ...tasks.interface import Arrays, Task, Trained
+from ...tasks.interface import Task
 from .. import cross_silo
 from ..common import duration, progress, say
 from ..config import Config, Plan, Sourced, complete, compose, is_study
 from ..cost import Figures, Network
-from ..engine import (
-    Engine,
-    Projection,
-    RoundResult,
-    Simulation,
-    State,
-    When,
-    looks_long,
-)
+from ..engine import Engine, Projection, RoundResult, State, looks_long
 from ..records import (
     CURVE,
     Fingerprint,
@@ -42,13 +31,7 @@ from . import study
 from .flower_app import execute_app
 from .job import Job
 
-_DROPOUT_STREAM = 2  # Sampling draws from streams 0 and 1 of the same seed and round.
 _SAMPLE_SECONDS = 2.0
-
-
-def _train_on_copy(task: Task, model: Arrays, *rest: Any) -> Trained:
-    """The simulated clients share one model, and a task may change the arrays that it gets."""
-    return task.train({name: array.copy() for name, array in model.items()}, *rest)
 
 
 def run(*overrides: str, **settings: Any) -> Run:
@@ -97,12 +80,6 @@ def execute(config: Config, group: Path | None = None) -> Run:
     return Run(folder.path)
 
 
-def _clipped_gradients(
-    task: Task, settings: dict[str, float], arrays: Arrays, client: int, round_: int
-) -> Trained:
-    return task.clipped_gradients(arrays, client, settings)
-
-
 class _TrainingJob(Job):
     def __init__(self, plan: Plan, task: Task, network: Network, log: tracking.Log) -> None:
         super().__init__(plan, network, log)
@@ -114,8 +91,6 @@ class _TrainingJob(Job):
         self._initial = Model.of(layout, initial)
         wanted = self._config["execution"] == "projected"
         self._projected = wanted and self._scheme.block(self._terms) is not None
-        anywhere = self._config["dropout"] and self._config["dropout_at"] == "any"
-        self._exchanges = plan.exchanges if anywhere else 0  # To draw a drop-out's from.
 
     def run(self, folder: RunFolder, data: Fingerprint | None) -> None:
         config, data = self._config, data or Fingerprint(self._task._data)
@@ -160,14 +135,10 @@ class _TrainingJob(Job):
         for warning in self._plan.warnings(self._task):
             say(f"{self._label}: {warning}")
         self._task.warm_up()
-        steady = self._plan.sampled == config["clients"] and not config["dropout"]
         terms = replace(self._terms, projected=self._projected)
         threads, gpu = config["task"].get("threads") or 1, self._task.device.startswith("cuda")
         engine = Engine(config["engine"], [self._task.warm_up], threads, gpu)
-        train = partial(_train_on_copy, self._task)
-        if terms.privacy and terms.privacy.unit == "row":
-            train = partial(_clipped_gradients, self._task, terms.privacy.row_settings)
-        simulation = Simulation(self._scheme, terms, train, self._plan.sampled, steady, engine)
+        simulation = self._plan.simulation(self._task, terms, engine)
         more = self._plan.spent + ([self._projection.setup] if self._projection else [])
         due = 0.0
 
@@ -189,22 +160,12 @@ class _TrainingJob(Job):
         with progress(self._label, first - 1, last) as advance:
             try:
                 simulation.run(
-                    state or self._initial, range(first, last + 1), record, self._dropouts
+                    state or self._initial, range(first, last + 1), record, self._plan.dropouts()
                 )
             except RunError:
                 if len(self._rows) < last or not all(row["skipped"] for row in self._rows):
                     raise  # Otherwise `run` says that every round was skipped.
         return simulation.model
-
-    def _dropouts(self, round_: int) -> dict[int, When]:
-        config = self._config
-        random = np.random.default_rng([config["seed"], round_, _DROPOUT_STREAM])
-        leaving = np.flatnonzero(random.random(self._terms.clients) < config["dropout"])
-        if not self._exchanges:
-            when: When = config["dropout_at"]
-            return {int(client): when for client in leaving}
-        moments = 1 + random.integers(self._exchanges, size=self._terms.clients)
-        return {client: int(moments[client]) for client in leaving.tolist()}
 
     def _row(self, round_result: RoundResult, model: Model, first: bool, last: bool) -> Figures:
         # Under a shared key a client fetches the sum of the round before.
@@ -214,7 +175,7 @@ class _TrainingJob(Job):
         return self._figures(round_result, scores, int(waiting or not round_result.deferred))
 
     def _scores(self, model: Model) -> Figures:
-        scores = self._task.score(model.arrays)
+        scores = self._task.score(model.arrays) | self._task.attack_scores(model.arrays)
         return {"accuracy": scores.pop("accuracy", None), "metrics": scores}
 
     def _facts(self) -> dict[str, Any]:

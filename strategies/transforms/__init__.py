@@ -7,6 +7,7 @@ agrees on a step for each tensor and quantises. Under `privacy`, `noise` takes i
 from .noise import NoisyCodec
 from .pipeline import Pipeline
 from .ranges import ByTensor, Codec, Ranges, SecretRanges
+from .scale import ScaleUpdate
 from .top_k import IndexSets, TopK, kept_layout
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "NoisyCodec",
     "Pipeline",
     "Ranges",
+    "ScaleUpdate",
     "SecretRanges",
     "TopK",
     "kept_layout",

@@ -6,7 +6,7 @@ Nothing here imports torch, so the command line starts at once.
 from .partitions import Indices, partition
 from .settings import check_flag, check_number
 from .source import TRAINING, Source, Total
-from .task import Arrays, DataError, Federation, Task, Trained
+from .task import Arrays, DataError, Federation, Poison, Task, Trained
 
 __all__ = [
     "TRAINING",
@@ -14,6 +14,7 @@ __all__ = [
     "DataError",
     "Federation",
     "Indices",
+    "Poison",
     "Source",
     "Task",
     "Total",

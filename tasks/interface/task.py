@@ -1,7 +1,7 @@
 """What the simulator needs from a learning problem. It sees NumPy arrays, never torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -33,6 +33,14 @@ class Trained(NamedTuple):
     state: bytes = b""  # What the client keeps. If there is any, its next `train` is given it.
 
 
+class Poison(NamedTuple):
+    """Bad clients change a share of their rows: to a backdoor for `label`, or to other classes."""
+
+    clients: Sequence[int]
+    label: int | None
+    share: float
+
+
 class Task(ABC):
     parameters: int  # Trainable values.
     buffers: frozenset[str] = frozenset()  # Tensors that no optimiser may step.
@@ -59,6 +67,14 @@ class Task(ABC):
     def check_rows(self) -> list[int]:
         """Raise `DataError` if a row's gradient cannot be clipped. Returns each client's rows."""
         raise DataError("privacy=row needs a task that trains a torch model by gradient.")
+
+    def poison(self, poison: Poison) -> None:
+        """Have some clients train on changed rows from now on."""
+        raise DataError("The attack needs a task that trains a torch model. Use attack=scale.")
+
+    def attack_scores(self, arrays: Arrays) -> dict[str, float]:
+        """How well that has worked, where `score` does not show it."""
+        return {}
 
     @abstractmethod
     def score(self, arrays: Arrays) -> dict[str, float]:

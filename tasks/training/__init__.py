@@ -4,7 +4,8 @@ from .batches import Pairs
 from .local_round import LocalRound
 from .models import NextCharacter, Sentiment, alexnet, femnist_cnn, mlp, resnet20
 from .row_clipping import clipped_gradients
-from .supervised import PADDING, Recipe, Rows, Supervised
+from .rows import PADDING, Rows
+from .supervised import Recipe, Supervised
 from .table_task import TableTask
 from .torch_task import TorchTask
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,19 +12,15 @@ import torch.backends.cudnn
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ..interface import Arrays, DataError, Federation, Indices, Task, Trained, check_number
+from ..interface import Arrays, DataError, Federation, Indices, Poison, Task, Trained, check_number
 from .algorithms import ALGORITHMS
 from .local_round import LocalRound
+from .poisoning import Poisoner
 from .row_clipping import check_model, clipped_gradients
+from .rows import PADDING, Rows
 
 _SCORING_BATCH = 250
 _RISE = 0.1  # The share of a cycle over which the rate rises.
-PADDING = -100  # A target that is neither learnt nor scored. torch's losses skip this value.
-
-
-class Rows(NamedTuple):
-    inputs: Tensor
-    targets: Tensor
 
 
 @dataclass(frozen=True)
@@ -108,6 +104,9 @@ class Supervised(Task):
         self.buffers = frozenset({*buffers, *beside})
         self.parameters = sum(tensor.numel() for tensor in self._trainable.values())
         self._initial = self._read() | beside
+        # Each takes a training batch's indices and rows, and returns the rows to train on.
+        self.filters: list[Callable[[Tensor, Rows], Rows]] = []
+        self._poisoner: Poisoner | None = None
 
     @property
     def _data(self) -> object:
@@ -186,8 +185,49 @@ class Supervised(Task):
     def initial(self) -> Arrays:
         return dict(self._initial)
 
+    def _rows(self, indices: Tensor, test: bool) -> Rows:
+        return Rows(*(tensor[indices] for tensor in (self._test if test else self._train)))
+
+    def _count(self, test: bool) -> int:
+        return len((self._test if test else self._train).targets)
+
+    def _training_rows(self, batch: Tensor) -> Rows:
+        rows = self._rows(batch, False)
+        for each in self.filters:
+            rows = each(batch, rows)
+        return rows
+
+    def sample(self, test: bool, most: int | None = None) -> Iterator[Rows]:
+        """Batches of random test rows, or of random rows that clients hold."""
+        held = np.arange(self._count(True)) if test else np.concatenate(self._parts)
+        drawn = torch.from_numpy(np.random.default_rng(self._seed).permutation(held)[:most])
+        return (self._rows(indices, test) for indices in drawn.split(_SCORING_BATCH))
+
+    @contextmanager
+    def loaded(self, arrays: Arrays) -> Iterator[nn.Module]:
+        """The module with these weights, in evaluation mode and under the run's seed."""
+        with self._seeded():
+            self._write(arrays)
+            yield self._model.eval()
+
+    def forward(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        """The outputs and the targets, as `loss` takes them."""
+        return self._outputs(rows.inputs), rows.targets
+
+    def poison(self, poison: Poison) -> None:
+        with self.loaded(self._initial), torch.no_grad():
+            sample = next(self.sample(test=True))
+            self._poisoner = Poisoner(poison, self._parts, sample, self.forward, self._seed)
+        self.filters.append(self._poisoner)
+
+    def attack_scores(self, arrays: Arrays) -> dict[str, float]:
+        if not self._poisoner:
+            return {}
+        with self.loaded(arrays), torch.no_grad():
+            return self._poisoner.scores(self.sample(test=True), self.forward)
+
     def _batch_loss(self, batch: Tensor) -> Tensor:
-        return self.loss(self._outputs(self._train.inputs[batch]), self._train.targets[batch])
+        return self.loss(*self.forward(self._training_rows(batch)))
 
     def _step(self, batch: Tensor, optimizer: torch.optim.Optimizer, local: LocalRound) -> Tensor:
         optimizer.zero_grad()
@@ -221,7 +261,8 @@ class Supervised(Task):
     def _row_losses(self, batch: Tensor) -> Tensor:
         """Each by itself, since a mean over the batch may weigh one row by the others."""
         each = torch.vmap(lambda output, target: self.loss(output[None], target[None]))
-        return each(self._model(self._train.inputs[batch]), self._train.targets[batch])
+        inputs, targets = self._training_rows(batch)
+        return each(self._model(inputs), targets)
 
     def clipped_gradients(self, arrays: Arrays, client: int, config: Mapping[str, Any]) -> Trained:
         rows = torch.as_tensor(self._parts[client])
@@ -250,9 +291,7 @@ class Supervised(Task):
 
     def outputs(self, arrays: Arrays) -> Tensor:
         """The model's outputs on the test rows."""
-        with self._seeded(), torch.no_grad():
-            self._write(arrays)
-            self._model.eval()
+        with self.loaded(arrays), torch.no_grad():
             return torch.cat([self._outputs(x) for x in self._test.inputs.split(_SCORING_BATCH)])
 
     def measure(self, outputs: Tensor, targets: Tensor) -> dict[str, float]:

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from ..interface import Arrays, Federation, Indices
 from .models import mlp
-from .supervised import Recipe, Rows, Supervised
+from .rows import Rows
+from .supervised import Recipe, Supervised
 
 if TYPE_CHECKING:
     from ..tabular import ColumnEncoding

@@ -18,7 +18,8 @@ from ..interface import TRAINING, Arrays, DataError, Federation, Indices, Task, 
 from . import batches
 from .local_round import LocalRound
 from .module_state import ModuleState
-from .supervised import PADDING, Recipe, Rows, Supervised, to_array
+from .rows import PADDING, Rows
+from .supervised import Recipe, Supervised, to_array
 
 _log = logging.getLogger("blindsum")
 
@@ -201,12 +202,34 @@ class _Own(Supervised):
             raise DataError("save must return a dict of tensors, as model.state_dict() does.")
         return {name: to_array(tensor) for name, tensor in tensors.items()}
 
-    def _batch(self, data: Any, rows: Sequence[int]) -> Any:
+    def _collated(self, data: Any, rows: Sequence[int]) -> Any:
         batch = batches.collated(data, rows, self._own.collate)
         return batches.moved(batch, self._device, torch.float32)
 
+    def _batch(self, data: Any, rows: Sequence[int]) -> Any:
+        if self.filters and data is self._training:
+            return list(self._training_rows(torch.tensor(rows)))
+        return self._collated(data, rows)
+
+    def _rows(self, indices: Tensor, test: bool) -> Rows:
+        batch = self._collated(self._testing if test else self._training, indices.tolist())
+        if isinstance(batch, Mapping) or not all(isinstance(part, Tensor) for part in batch):
+            raise DataError(
+                "An audit, and an attack on the rows, need batches that are a pair of tensors "
+                "(inputs, targets)."
+            )
+        return Rows(*batch)
+
+    def _count(self, test: bool) -> int:
+        return len(self._testing if test else self._training)
+
+    def forward(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        return self._pass(rows)[:2]
+
     def _forward(self, data: Any, rows: Sequence[int]) -> _Pass:
-        batch = self._batch(data, rows)
+        return self._pass(self._batch(data, rows))
+
+    def _pass(self, batch: Any) -> _Pass:
         inputs, targets = batches.split(batch)
         inputs, whole = (
             batches.moved(inputs, self._device, self._floats),
@@ -286,9 +309,7 @@ class _Own(Supervised):
             yield len(rows), done if wanted else _Pass(None, None, done.loss)
 
     def score(self, arrays: Arrays) -> dict[str, float]:
-        with self._seeded(), torch.no_grad():
-            self._write(arrays)
-            self._model.eval()
+        with self.loaded(arrays), torch.no_grad():
             sizes, passes = zip(*self._passes(), strict=True)
             outputs, targets, losses = zip(*passes, strict=True)
             given = losses[0] is not None

@@ -1,0 +1,2 @@
+# Every client is honest.
+name: none
