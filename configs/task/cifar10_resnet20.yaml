@@ -3,6 +3,7 @@
 task:
   name: cifar10_resnet20
   augment: false
+  sides: null
   download: true
   subset: null
   test_subset: null

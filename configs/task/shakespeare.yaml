@@ -7,6 +7,7 @@ task:
   name: shakespeare
   source: leaf # Or flashe: the authors' own ten clients.
   hidden: 256
+  window: null
   download: true
   subset: null
   test_subset: null

@@ -4,6 +4,7 @@ clients: 9
 task:
   name: tiny_shakespeare_lstm
   hidden: 1024
+  window: null
   download: true
   subset: null
   test_subset: null

@@ -32,6 +32,11 @@ def terms(slots: Iterable[int], double: bool) -> list[tuple[int, int]]:
     return [(index, 1 if index in present else -1) for index in sorted(present ^ following)]
 
 
+def expected_masks(clients: int, dropout: float) -> tuple[float, float]:
+    """The paper's Theorem 2: a client's masks in a round, under single and under double masking."""
+    return clients * (1 - dropout) + 1, 2 * (-clients * dropout**2 + (clients - 1) * dropout + 2)
+
+
 class Census(NamedTuple):
     """What decides how many masks a round takes."""
 

@@ -7,15 +7,11 @@ import numpy as np
 
 from ...crypto.common import new_key
 from ...crypto.encoding import PIECE, Ring, join, split
-from ...crypto.masking import Census, Masks, terms
+from ...crypto.masking import Census, Masks, expected_masks, terms
 from ..common import interleave
 from ..reporting import Column, Table
 
 _RATES = np.arange(10) / 10
-
-
-def _theorem(clients: int, rate: float) -> tuple[float, float]:
-    return clients * (1 - rate) + 1, 2 * (-clients * rate**2 + (clients - 1) * rate + 2)
 
 
 def _client(masks: Masks, slots: list[int], ring: Ring) -> None:
@@ -50,7 +46,7 @@ def _sweep(clients: int, draws: int, ring: Ring) -> Table:
         taken = interleave(cases, 3)
         seconds = {name: sum(taken[f"{name} {draw}"] for draw in range(draws)) for name in kinds}
         ratios.append(seconds["double"] / seconds["single"])
-        single, double = _theorem(clients, rate)
+        single, double = expected_masks(clients, rate)
         counts = made["single"] / draws, single, made["double"] / draws, double
         rows.append([rate, *counts, made["adaptive"] / draws, ratios[-1]])
     titles = ("dropout", "single", "theorem", "double", "theorem", "adaptive")

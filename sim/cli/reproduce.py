@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...crypto.common import ConfigError, InputError
+from ...strategies.common import check_choice
 from ...tasks.interface import DataError
 from ..common import say
 from ..cost import Network
@@ -13,7 +14,7 @@ from ..reproduce import Experiment, names, select
 from .arguments import words_and_options
 from .exit_status import report
 
-_OPTIONS = ("budget", "out", "network", "device", "seed")
+_OPTIONS = ("budget", "out", "network", "device", "seed", "curves")
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -27,6 +28,8 @@ def main(arguments: Sequence[str]) -> int:
     budget, out = options.pop("budget", "quick"), options.pop("out", "") or "outputs/reproduce"
     experiments = [Experiment.load(name, budget) for name in chosen]
     given = " ".join(f"{key}={value}" for key, value in options.items())
+    curves = options.pop("curves", "train")
+    check_choice("curves", curves, ("train", "kept"))
     if "network" in options:
         Network.load(options["network"])
     if "seed" in options:
@@ -41,7 +44,8 @@ def main(arguments: Sequence[str]) -> int:
         say(f"{experiment.name}: {experiment.title}")
         notes = [*experiment.notes, *[f"With {given}."] * bool(given)]
         try:
-            sheet = reproduce(replace(experiment, notes=notes), Path(out), options)
+            noted = replace(experiment, notes=notes)
+            sheet = reproduce(noted, Path(out), options, curves == "kept")
         except (InputError, DataError) as error:  # The others may need other data.
             report(error)
             failed.append(experiment.name)

@@ -66,7 +66,7 @@ CHECKS: dict[str, Callable[[str, object], object]] = {
     "attack.factor": partial(check_number, interval="[-1e12, 1e12]"),
     "attack.label": partial(check_whole, least=0),
     "attack.share": partial(check_number, interval="(0, 1]"),
-    "task.optimizer": partial(check_choice, choices=("sgd", "adam", "adamw", "rmsprop")),
+    "task.optimizer": partial(check_choice, choices=("sgd", "adam", "adamw", "rmsprop", "muon")),
     "task.weight_decay": partial(check_number, interval="[0, inf)"),
     "task.lr": check_number,
     "task.momentum": partial(check_number, interval="[0, 1)"),

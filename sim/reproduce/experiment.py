@@ -1,6 +1,7 @@
 """An experiment's file: which cases to run, which figures to show, and what the paper found."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
@@ -12,7 +13,7 @@ from omegaconf import OmegaConf
 from ...strategies.common import check_choice, unknown
 from ..config import PACKAGE, choices, own_hydra
 
-BUDGETS = ("quick", "paper")
+BUDGETS = ("quick", "cpu", "paper")
 Labels = tuple[str, ...]
 Case = dict[str, Any]
 
@@ -27,7 +28,7 @@ def names() -> dict[str, str]:
         if not name.startswith("_")
     }
     # Figure 7 comes before Figure 10.
-    return dict(sorted(found.items(), key=lambda x: (x[0].rstrip("0123456789"), len(x[0]), x[0])))
+    return dict(sorted(found.items(), key=lambda x: re.sub(r"\d+", lambda n: n[0].zfill(3), x[0])))
 
 
 def select(wanted: Sequence[str]) -> list[str]:
@@ -50,7 +51,8 @@ class Experiment:
     rows: Mapping[str, Mapping[str, Case | None]]  # By axis and label. None leaves a label out.
     columns: Mapping[str, str]  # By title: a figure, or a ratio such as "round / round@plain".
     settings: Case = field(default_factory=dict)  # Of every case.
-    cases: Mapping[str, Case] = field(default_factory=dict)  # Of one case, by its joined labels.
+    # Those of one case, by its joined labels. None leaves the case out.
+    cases: Mapping[str, Case | None] = field(default_factory=dict)
     # Under "columns" some columns' titles, and under a case's joined labels the paper's figures.
     published: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     hidden: Sequence[str] = ()  # Labels whose cases serve only in formulas.
@@ -73,8 +75,9 @@ class Experiment:
         grid = {}
         for choice in itertools.product(*axes):
             labels = tuple(str(label) for label, _ in choice)
-            layers = [self.settings, *(x for _, x in choice), self.cases.get("/".join(labels))]
-            grid[labels] = {key: value for layer in layers for key, value in (layer or {}).items()}
+            if (own := self.cases.get("/".join(labels), {})) is not None:
+                layers = [self.settings, *(x for _, x in choice), own]
+                grid[labels] = {k: value for layer in layers for k, value in (layer or {}).items()}
         return grid
 
     def paper(self, labels: Labels) -> dict[str, Any]:
@@ -83,11 +86,11 @@ class Experiment:
 
 
 def _under(budget: str, node: Any) -> Any:
-    """Wherever a file says {quick: a, paper: b}, the budget chooses."""
+    """Wherever a file says {quick: a, cpu: b, paper: c}, the budget chooses. b defaults to a."""
     if isinstance(node, list):
         return [_under(budget, item) for item in node]
     if not isinstance(node, dict):
         return node
-    if node.keys() == set(BUDGETS):
-        return _under(budget, node[budget])
+    if {*node, "cpu"} == set(BUDGETS):
+        return _under(budget, node.get(budget, node["quick"]))
     return {key: _under(budget, value) for key, value in node.items()}

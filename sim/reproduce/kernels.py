@@ -1,18 +1,19 @@
 """The kinds of experiment that time or size a cipher's own calls, with no protocol around them."""
 
 import math
+import random
 from functools import partial
 
 import numpy as np
 
 from ...crypto.bigint import rsa
 from ...crypto.common import Counts, counting
-from ...crypto.masking import Masking, derive_seed, find_gpu, new_key
+from ...crypto.masking import Masking, derive_seed, expected_masks, find_gpu, new_key, terms
 from ...crypto.paillier import generate_keypair
 from ...crypto.transciphering import CLIENT_KEY, EVALUATION_KEYS, Dealer, Flhhe
 from ..common import interleave
 from ..cost import Accelerator, presets
-from ..reporting import MEASURED, PROJECTED
+from ..reporting import MEASURED, PAPER, PROJECTED
 from .experiment import Case
 from .rounds import model
 from .store import Result, Store
@@ -52,6 +53,54 @@ def masks(store: Store, case: Case) -> Result:
         result.add(PROJECTED, {"train": train, **totals})
         result.notes += filter(None, [task["remark"]])
     return result
+
+
+def mask_counts(store: Store, case: Case) -> Result:
+    """The masks that a FLASHE client makes in a round, and the dropout at which both kinds tie."""
+    clients, rng = case["clients"], np.random.default_rng(case.get("seed", 0))
+    orders = [rng.permutation(clients).tolist() for _ in range(case["draws"])]
+
+    def counted(rate: float) -> tuple[float, float]:
+        sets = [order[: round(clients * (1 - rate))] for order in orders]
+        made = [[len(terms(s[:1], x) + terms(s, x)) for x in (False, True)] for s in sets]
+        return tuple(np.mean(made, 0).tolist())
+
+    result = Result()
+    for source, prefix, count in (
+        (MEASURED, "", counted),
+        (PAPER, "theorem_", partial(expected_masks, clients)),
+    ):
+        if "dropout" in case:
+            single, double = count(case["dropout"])
+            result.add(source, {"single_masks": single, "double_masks": double}, prefix)
+        else:
+            # Double masking's excess rises until just under half of the clients have left.
+            rates = np.arange(clients // 2 + 1) / clients
+            excess = [double - single for single, double in map(count, rates)]
+            result.add(source, {"tie_dropout": float(np.interp(0, excess, rates))}, prefix)
+    return result
+
+
+def exponents(store: Store, case: Case) -> Result:
+    """FLASH's two products, with clear factors of `bits` bits, on one core and on each card."""
+    bits, name = case["bits"], case["operation"]
+    count = case["factor_bits"] // bits
+
+    def work() -> Counts:
+        public, _ = generate_keypair(2048, workers=1)
+        draw, counts = random.Random(0), {}
+        for size, counter in ((2, None), (count, counts)):  # The first compiles the kernels.
+            factors = np.array([draw.getrandbits(bits) for _ in range(size * 8)], object)
+            hidden = public.encrypt(np.arange(size))
+            with counting(counter):
+                _ = hidden * factors[:size], hidden @ factors.reshape(size, 8)
+        return counts
+
+    counted = store.measure("exponents", [bits, count], work)[name]
+    cards = {card: Accelerator.load(card) for card in presets("accelerator")}
+    rates = {f"{k}_rate": x.rates[name] * x.exponent_bits / bits for k, x in cards.items()}
+    result = Result().add(MEASURED, {"core_rate": counted["count"] / counted["seconds"]})
+    return result.add(PROJECTED, rates)
 
 
 def operations(store: Store, case: Case) -> Result:

@@ -5,23 +5,27 @@ import math
 import statistics
 import time
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from ...strategies.interface import PublicParameters, Scheme, breaches
 from ...strategies.model import Layout, Tensor
 from ...strategies.protocol import registry
-from ...tasks.training import Supervised
+from ...tasks.interface import Federation
+from ...tasks.training import Recipe, Rows, Supervised
 from ..config import Config, Plan, compose
 from ..cost import Accelerator, Figures, Network, round_cost, with_total
 from ..engine import BYTES, Projection, in_turns, one_round
 from ..reporting import MEASURED, PAPER, PROJECTED
+from . import curves
 from .experiment import Case
 from .store import Result, Store
 
 _TERMS = ("clients", "min_clients", "sparsity")
+_BATCH = 128
 
 
 def model(store: Store, case: Case) -> dict[str, Any]:
@@ -30,10 +34,10 @@ def model(store: Store, case: Case) -> dict[str, Any]:
     That client's round is timed: an epoch, or `task.steps` if the case sets it.
     """
     chosen = {k: v for k, v in case.items() if k.startswith("task") or k in ("clients", "device")}
-    config = _composed(json.dumps(chosen))
+    config, architecture = _composed(json.dumps(chosen)), case.get("architecture")
 
     def work() -> dict[str, Any]:
-        task = Plan.of(config).rehearsal()
+        task = _on_noise(architecture, config) if architecture else Plan.of(config).rehearsal()
         assert isinstance(task, Supervised)
         initial = task.initial()
         largest = max(range(config["clients"]), key=task._lengths)
@@ -48,7 +52,18 @@ def model(store: Store, case: Case) -> dict[str, Any]:
             "remark": task.remark,
         }
 
-    return store.measure(f"steps-{case['task']}", config, work)
+    return store.measure(f"steps-{architecture or case['task']}", config, work)
+
+
+def _on_noise(architecture: str, config: Config) -> Supervised:
+    """One of torchvision's networks, with a minibatch of random images of CIFAR-10's shape."""
+    from torchvision.models import get_model
+
+    recipe, clients = Recipe(lr=0.01, batch_size=_BATCH), config["clients"]
+    rows = Rows(torch.rand(_BATCH, 3, 32, 32), torch.arange(_BATCH) % 10)
+    federation = Federation(clients, config["seed"], {}, str(config["device"]))
+    parts, build = [np.arange(_BATCH)] * clients, partial(get_model, architecture, num_classes=10)
+    return Supervised(build, rows, rows, parts, federation, recipe)
 
 
 @cache
@@ -94,6 +109,10 @@ def _costs(
     store: Store, scheme: Scheme, terms: PublicParameters, case: Case
 ) -> tuple[Figures, Result | None]:
     """A real round, or one with clear sums plus what the cipher added to a sample's round."""
+    if (most := case.get("clear_sample", math.inf)) < terms.layout.count:
+        figures, sample = _costs(store, scheme, replace(terms, layout=_vector(most)), case)
+        sample = sample or costs(figures, MEASURED, terms.clients).add(MEASURED, {"values": most})
+        return _scaled(figures, terms.layout.count / most), sample
     block = scheme.block(replace(terms, sparsity=0.0))
     size, count = block.values if block else 1, terms.layout.count
     sample = math.ceil((case.get("sample") or count) / size) * size
@@ -107,6 +126,13 @@ def _costs(
     projection = Projection.scale_up(scheme, terms.clients, [real], clear, sample, count, size)
     figures = projection.add_to(whole, terms.clients, fetched=1) | {"setup": real["setup"]}
     return figures, costs(real, MEASURED, terms.clients).add(MEASURED, {"values": sample})
+
+
+def _scaled(figures: Figures, factor: float) -> Figures:
+    """A dense round's work and traffic grow in step with its values, and its set-up does not."""
+    seconds = {stage: spent * factor for stage, spent in figures["seconds"].items()}
+    sizes = {name: figures[name] * factor for name in (*BYTES, "helper_bytes")}
+    return figures | sizes | {"seconds": seconds}
 
 
 def costs(figures: Figures, source: str, clients: int) -> Result:
@@ -126,9 +152,12 @@ def costs(figures: Figures, source: str, clients: int) -> Result:
 
 def one(store: Store, case: Case) -> Result:
     """The kind `round`. With a task it has a training time, and with a network a timeline."""
+    curve = curves.named(case["curve"]) if "curve" in case else None
+    if curve:
+        case = case | {key: value for key, value in curve.settings.items() if key[:4] == "task"}
     settings = {key: value for key, value in case.items() if key.startswith("scheme.")}
     scheme = registry.build(case["scheme"], settings)
-    task = model(store, case) if "task" in case else None
+    task = model(store, case) if "task" in case or "architecture" in case else None
     if task:
         layout = Layout(
             tuple(Tensor(n, tuple(shape), *more) for n, shape, *more in task["tensors"])
@@ -143,33 +172,44 @@ def one(store: Store, case: Case) -> Result:
     result.add(MEASURED, {"plain_bytes": layout.count * layout.dtype.itemsize})
     if broken := [rule for rule in breaches(scheme, terms) if rule.startswith("rule 9")]:
         result.notes.append(f"{scheme.name} breaks {'; '.join(broken)}.")
+    train, rounds = 0.0, None
     if task:
         steps = task["steps"] if case.get("round") == "epoch" else 1
+        source = MEASURED if steps == 1 or "task.steps" not in case else PROJECTED
+        if curve:
+            steps, source, rounds = case["task.steps"], MEASURED, curve.figures["rounds"]
+            result.add(MEASURED, {"epochs": rounds * steps / task["steps"]})
+            result.notes.append(
+                f"{case['task']} takes the {rounds:g} rounds of {steps} minibatches in which its "
+                f"kept curve reached {curve.figures['accuracy']:.1%}."
+            )
+        elif "epochs" in case:
+            rounds = case["epochs"] * (task["steps"] // steps)
+            result.add(PAPER, {"epochs": case["epochs"]})
         train = task["step"] * steps
-        result.add(
-            MEASURED if steps == 1 or "task.steps" not in case else PROJECTED, {"train": train}
-        )
+        result.add(source, {"train": train})
         result.notes += filter(None, [task["remark"]])
+    if task or case.get("timeline"):
         row = with_total(figures | {"seconds": figures["seconds"] | {"train": train}})
         # A scheme with a codec agrees on ranges first.
         exchanges = 2 if scheme.sum_bits(terms.clients) or terms.sparsity else 1
         row |= {"asked": terms.clients, "summed": terms.clients, "exchanges": exchanges}
-        _timeline(
-            result, row, case, task["steps"] // steps, registry.describe(scheme).get("key_bits")
-        )
+        _timeline(result, row, case, rounds, registry.describe(scheme).get("key_bits"))
     return result
 
 
-def _timeline(result: Result, row: Figures, case: Case, epoch: int, key_bits: int | None) -> None:
+def _timeline(
+    result: Result, row: Figures, case: Case, rounds: float | None, key_bits: int | None
+) -> None:
     network, clients = Network.load(case["network"]), row["asked"]
     if case.get("accelerator"):
         row = Accelerator.load(case["accelerator"]).apply(row, key_bits)
         result.add(PROJECTED, {name: row["seconds"][name] for name in ("encrypt", "decrypt")})
     cost = round_cost(row, network, clients, 0)
     waiting = sum(cost.stages[name] for name in ("download", "upload", "idle"))
-    result.add(PROJECTED, {"round": cost.seconds, "idle": waiting})
-    if "epochs" in case:
-        rounds = case["epochs"] * epoch
+    transfer = cost.stages["download"] + cost.stages["upload"]
+    result.add(PROJECTED, {"round": cost.seconds, "idle": waiting, "transfer": transfer})
+    if rounds:
         each = {
             "time": cost.seconds,
             "client_bytes": cost.traffic_bytes / clients,
@@ -179,6 +219,5 @@ def _timeline(result: Result, row: Figures, case: Case, epoch: int, key_bits: in
             "usd": cost.usd,
         }
         result.add(PROJECTED, {name: value * rounds for name, value in each.items()}, "total_")
-        result.add(PAPER, {"epochs": case["epochs"]})
         result.notes.append(f"Prices: {network.prices}.")
     result.notes.append(f"Network: {network.name}.")

@@ -17,16 +17,20 @@ KINDS: dict[str, Callable[[Store, Case], Result]] = {
     "training": runs.training,
     "application": runs.application,
     "masks": kernels.masks,
+    "mask_counts": kernels.mask_counts,
     "operations": kernels.operations,
+    "exponents": kernels.exponents,
     "keys": kernels.keys,
 }
 
 
-def reproduce(experiment: Experiment, out: Path, settings: Mapping[str, Any]) -> Sheet:
+def reproduce(
+    experiment: Experiment, out: Path, settings: Mapping[str, Any], kept_curves: bool = False
+) -> Sheet:
     """`settings` replace those of every case."""
     stem = out / experiment.budget / experiment.name
     make_folder(stem.parent)
-    kind, store = KINDS[experiment.kind], Store(out)
+    kind, store = KINDS[experiment.kind], Store(out, kept_curves)
     cases = {labels: {**case, **settings} for labels, case in experiment.grid().items()}
     with on_device(settings.get("device")):
         sheet = Sheet(experiment, {labels: kind(store, case) for labels, case in cases.items()})

@@ -1,5 +1,7 @@
 """The kinds of experiment that are runs of `blindsum run`."""
 
+import json
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -9,38 +11,70 @@ from ...tasks.datasets import data_folder, reading
 from ..cost import Accelerator, Figures, Network
 from ..records import Run, checked_rounds, make_folder, write_whole
 from ..reporting import MEASURED, PROJECTED, estimate
+from . import curves
 from .experiment import Case
 from .rounds import costs
 from .store import Result, Store
 
 # What a case says about a run's figures. The rest are the run's own settings.
 _VIEW = ("network", "accelerator", "subtask", "rows")
+_KEPT = (
+    *("accuracy", "best_accuracy", "loss", "train_loss", "rounds", "clients"),
+    *("upload_bytes", "process_cpu", "process_wall"),
+)
 _CREDIT = "vertical/default_credit_hetero_{}.csv.gz"
 
 
+def _settings(case: Case) -> Case:
+    return {key: value for key, value in case.items() if key not in _VIEW}
+
+
 def _run(store: Store, case: Case) -> tuple[Run, list[Figures], Result]:
-    run = store.run({key: value for key, value in case.items() if key not in _VIEW})
+    run, spent = store.run(_settings(case))
     card = Accelerator.load(case["accelerator"]) if case.get("accelerator") else None
     rows = checked_rounds(run)
     cost = estimate(run, rows, Network.load(case.get("network", "wan40")), accelerator=card)
     result = costs(run, run["source"]["seconds"], run["clients"])
     result.add(PROJECTED, {"total_time": cost["seconds"], "round": cost["round_seconds"]["total"]})
+    result.add(MEASURED, spent, "process_")
     result.notes += filter(None, [run["remark"]])
     return run, rows, result
 
 
 def training(store: Store, case: Case) -> Result:
+    """A run, whose curve is saved in the form that the project keeps, or else a kept curve."""
+    settings = _settings(case)
+    if store.kept_curves:
+        curve = curves.find(settings)
+        notes = [
+            *filter(None, [curve.remark]),
+            "The curves and times are those that the project keeps.",
+        ]
+        return Result(notes=notes, curve=curve.points).add(MEASURED, curve.figures)
     run, rows, result = _run(store, case)
     for row in rows:
-        if row["accuracy"] is not None:
-            scores = {"round": row["round"], "accuracy": row["accuracy"], **row["metrics"]}
-            scores["train_loss"] = row["train_metrics"].get("loss")
-            result.curve.append(scores | {"source": run["source"]["accuracy"]})
-    losses = [point["train_loss"] for point in result.curve if point["train_loss"] is not None]
+        scores = {"accuracy": row["accuracy"], **row["metrics"]}
+        scores["train_loss"] = row["train_metrics"].get("loss")
+        known = {name: round(score, 5) for name, score in scores.items() if score is not None}
+        result.curve.append({"round": row["round"], **known, "source": run["source"]["accuracy"]})
+    losses = [p["train_loss"] for p in result.curve if {"accuracy", "train_loss"} <= p.keys()]
     scores = {name: run[name] for name in ("accuracy", "best_accuracy")} | run["metrics"]
     result.add(run["source"]["accuracy"], scores | {"train_loss": min(losses, default=None)})
     counts = {"rounds": run["completed_rounds"], "clients": run["clients"]}
-    return result.add(MEASURED, counts | {"train": run["seconds"]["train"]})
+    result.add(MEASURED, counts | {"train": run["seconds"]["train"]})
+    command = shlex.join(["blindsum", "run", *map(_override, settings.items())])
+    figures = {
+        k: v.number for k, v in result.figures.items() if k in _KEPT and v.source == MEASURED
+    }
+    facts = run["hardware"], run["versions"], run["remark"]
+    curve = curves.Curve(command, settings, *facts, figures, result.curve)
+    write_whole(run.folder / f"{curves.name_of(settings)}.curve.json", curve.to_bytes())
+    return result
+
+
+def _override(setting: tuple[str, Any]) -> str:
+    key, value = setting
+    return f"{key}={value if isinstance(value, str) else json.dumps(value)}"
 
 
 def application(store: Store, case: Case) -> Result:

@@ -39,6 +39,7 @@ _STYLES: dict[str, Style] = {
     "usd": money,
     "accuracy": "{:.2%}",
     "loss|error|gb_rate": "{:.4g}",
+    "_masks$|_dropout$": "{:.2f}",
     "_rate|^(rounds|epochs|clients|values)$": "{:,.0f}",
     "": lambda x: seconds(x) if not 0 < x < 1e-4 else f"{x * 1e3:.2g} ms",
 }
@@ -190,7 +191,7 @@ class Sheet:
     def _curves(self, cases: Mapping[Labels, Labels], score: str) -> list[Series]:
         series = []
         for labels, case in cases.items():
-            scored = [row for row in self.results[case].curve if row[score] is not None]
+            scored = [row for row in self.results[case].curve if score in row]
             points = [Point(row["round"], Value(row[score], row["source"])) for row in scored]
             series.append(Series(", ".join(labels), points))
         return series

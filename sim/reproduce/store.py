@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ class Result:
 
     figures: dict[str, Value] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    curve: list[dict[str, Any]] = field(default_factory=list)  # The scores of each scored round.
+    curve: list[dict[str, Any]] = field(default_factory=list)  # The scores that each round has.
     sample: "Result | None" = None  # The real round that a projection rests on.
     spared: float = 0.0  # The seconds that the whole round would have taken in its place.
 
@@ -33,6 +34,7 @@ class Result:
 @dataclass(frozen=True)
 class Store:
     root: Path
+    kept_curves: bool = False  # Whether they take the place of training.
 
     def _place(self, label: str, settings: Any) -> Path:
         # One table must not mix two machines' times, or two releases'.
@@ -50,8 +52,17 @@ class Store:
         write_whole(path, text.encode())
         return json.loads(text)["result"]
 
-    def run(self, settings: Mapping[str, Any]) -> Run:
-        """A training run. One that was interrupted goes on from its checkpoint."""
+    def run(self, settings: Mapping[str, Any]) -> tuple[Run, dict[str, float]]:
+        """A training run, and its CPU and wall time unless it was interrupted and resumed."""
         config = compose([], settings)
-        folder = self._place(f"runs/{config['task']['name']}-{config['scheme']['name']}", config)
-        return execute(config | {"out": str(folder), "resume": True})
+        label = f"{config['task']['name']}-{config['scheme']['name']}"
+        folder = self._place(f"runs/{label}", config)
+        fresh, cpu, wall = not folder.exists(), time.process_time(), time.perf_counter()
+        run = execute(config | {"out": str(folder), "resume": True})
+        spent = {"cpu": time.process_time() - cpu, "wall": time.perf_counter() - wall}
+        path = folder / "time.json"
+        if fresh:
+            write_whole(path, json.dumps(spent).encode())
+        with suppress(OSError, ValueError):
+            return run, json.loads(path.read_bytes())
+        return run, {}

@@ -10,6 +10,9 @@ from ..interface import Federation, Task
 from ..training import NextCharacter
 
 
-def build(federation: Federation, hidden: int, download: bool, **settings: Any) -> Task:
-    model = partial(NextCharacter, nn.GRU, plays.TINY_SYMBOLS, 256, hidden)
+def build(
+    federation: Federation, hidden: int, window: int | None, download: bool, **settings: Any
+) -> Task:
+    plays.check_window(window, by_role=False)
+    model = partial(NextCharacter, nn.GRU, plays.TINY_SYMBOLS, 256, hidden, window)
     return assemble(partial(plays.tiny, download), model, federation, **settings)

@@ -40,6 +40,12 @@ _ROLES = 1129
 _ROLES_SHA256 = "9eea822fb9db22d9f778abc7b25bd9047a16b5c784970ba0aef017a3731c2198"
 
 
+def check_window(window: object, by_role: bool) -> None:
+    steps = _ROLE_STEPS if by_role else _TINY_STEPS
+    if window is not None and (type(window) is not int or window < 1 or steps % window):
+        raise DataError(f"task.window must divide a row's {steps} characters. It is {window!r}.")
+
+
 def _rows(windows: NDArray[np.uint8], padded: bool) -> Rows:
     symbols = torch.tensor(windows)
     targets = symbols[:, 1:].long()

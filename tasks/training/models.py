@@ -119,16 +119,29 @@ def femnist_cnn(dropout: bool = True, he: bool = False) -> nn.Module:
 
 
 class NextCharacter(nn.Module):
-    def __init__(self, cell: type[nn.GRU | nn.LSTM], symbols: int, width: int, hidden: int) -> None:
+    """In training it reads a row as pieces of `window` symbols, which run side by side."""
+
+    def __init__(
+        self,
+        cell: type[nn.GRU | nn.LSTM],
+        symbols: int,
+        width: int,
+        hidden: int,
+        window: int | None = None,
+    ) -> None:
         super().__init__()
+        self.window = window
         self.embedding = nn.Embedding(symbols, width)
         self.cell = cell(width, hidden, batch_first=True)
         self.output = nn.Linear(hidden, symbols)
 
     def forward(self, symbols: Tensor) -> Tensor:
+        pieces = symbols.long().reshape(-1, (self.training and self.window) or symbols.shape[1])
         if isinstance(self.cell, nn.GRU) and symbols.is_cpu:
-            return self.output(gru_on_symbols(self.cell, self.embedding.weight, symbols.long()))
-        return self.output(self.cell(self.embedding(symbols.long()))[0])
+            states = gru_on_symbols(self.cell, self.embedding.weight, pieces)
+        else:
+            states = self.cell(self.embedding(pieces))[0]
+        return self.output(states).reshape(*symbols.shape, -1)
 
 
 class Sentiment(nn.Module):

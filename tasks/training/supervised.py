@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ..interface import Arrays, DataError, Federation, Indices, Poison, Task, Trained, check_number
 from .algorithms import ALGORITHMS
 from .local_round import LocalRound
+from .muon import Muon
 from .poisoning import Poisoner
 from .row_clipping import check_model, clipped_gradients
 from .rows import PADDING, Rows
@@ -166,6 +167,8 @@ class Supervised(Task):
         if recipe.optimizer in ("adam", "adamw"):
             kind = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
             return kind(parameters, lr, weight_decay=decay, fused=fused)
+        if recipe.optimizer == "muon":
+            return Muon(parameters, lr, recipe.momentum, decay)
         if recipe.optimizer == "rmsprop":  # With Keras's constants, as in BatchCrypt's paper.
             return torch.optim.RMSprop(parameters, lr, 0.9, 1e-7, decay, recipe.momentum)
         return torch.optim.SGD(parameters, lr, recipe.momentum, weight_decay=decay, fused=fused)

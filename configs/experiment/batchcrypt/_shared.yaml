@@ -6,6 +6,13 @@ shared:
     FMNIST: { task: fashion_mnist, epochs: 40 }
     CIFAR: { task: cifar10_alexnet, epochs: 285 }
     LSTM: { task: tiny_shakespeare_gru, epochs: 20 }
+  converged: # Our own recipes at budget=cpu, for the totals.
+    quick: ${shared.models}
+    cpu:
+      FMNIST: ${shared.models.FMNIST}
+      CIFAR: { curve: cifar10_alexnet-flashe-momentum }
+      LSTM: { curve: tiny_shakespeare_gru-flashe-momentum }
+    paper: ${shared.models}
   stock: { scheme: paillier, scheme.batched: false, sample: { quick: 8192, paper: 131072 } }
   batchcrypt: { scheme: batchcrypt }
   plain: { scheme: plain, repeats: 5 }

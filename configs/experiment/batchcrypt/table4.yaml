@@ -4,7 +4,7 @@ defaults: [/experiment/batchcrypt/_shared, _self_]
 kind: round
 settings: ${shared.round}
 rows:
-  model: ${shared.models}
+  model: ${shared.converged}
   scheme: { stock: "${shared.stock}", batchcrypt: "${shared.batchcrypt}", plain: "${shared.plain}" }
 cases: ${shared.cases}
 columns:

@@ -14,11 +14,16 @@ rows:
     MLP: { task: fashion_mnist, sample: null }
     AlexNet: { task: cifar10_alexnet }
     LSTM: { task: tiny_shakespeare_gru }
+    DenseNet-169: { architecture: densenet169, clear_sample: 1048576 }
+    ResNet-50: { architecture: resnet50, clear_sample: 1048576 }
+    VGG-16: { architecture: vgg16, clear_sample: 1048576 }
   card: ${shared.cards}
-columns: { encrypt: encrypt, decrypt: decrypt, idle: idle, round: round, speed-up: round@one core / round }
+columns:
+  { model's size: plain_bytes, train: train, encrypt: encrypt, decrypt: decrypt, idle: idle, round: round, speed-up: round@one core / round }
 plot: { bars: [encrypt, decrypt, idle], unit: seconds, log: true }
 notes:
   - A round is one minibatch, with a ciphertext for each value. The paper's bars are not shown.
     Its text has the FPGA at 4.1 to 5.4 times ten cores.
-  - These are the BatchCrypt paper's models. blindsum has no DenseNet169, ResNet50 or VGG16.
-left_out: the cipher on the whole of the two larger models.
+  - The paper names its models without their sizes, and has no AlexNet. The first three here are BatchCrypt's.
+    The rest are torchvision's with ten classes, timed on random images of CIFAR-10's shape.
+left_out: the cipher on the whole of any model but the MLP.

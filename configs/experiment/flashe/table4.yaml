@@ -3,7 +3,15 @@
 defaults: [/experiment/flashe/_shared, _self_]
 kind: round
 settings: ${shared.round}
-rows: { model: "${shared.models}", scheme: "${shared.schemes}" }
+rows:
+  model:
+    quick: ${shared.models}
+    cpu:
+      ResNet: { curve: cifar10_resnet20-flashe-momentum }
+      GRU: { curve: shakespeare-flashe-momentum }
+      CNN: { curve: femnist-flashe-momentum }
+    paper: ${shared.models}
+  scheme: ${shared.schemes}
 columns:
   upload a round: upload_bytes
   time: total_time
@@ -30,6 +38,10 @@ published:
   CNN/ckks: [16.13 h, 15.88, 56.70 GiB, 167.59, 17.01]
 notes:
   - ${shared.clear}
-  - ${shared.epoch}
-  - Totals are for the paper's 374, 95 and 277 rounds. Ratios are to quantized.
+  - quick: ${shared.epoch}
+    cpu: A round is that of our own recipe, which is timed once for all schemes.
+    paper: ${shared.epoch}
+  - quick: &totals Totals are for the paper's 374, 95 and 277 rounds. Ratios are to quantized.
+    cpu: Totals are for the rounds of our kept curves, and the paper's for its own. Ratios are to quantized.
+    paper: *totals
 left_out: ${shared.left_out}

@@ -1,7 +1,9 @@
 import csv
 import math
+import shlex
 from dataclasses import replace
 
+import msgspec
 import pandas as pd
 import pytest
 
@@ -9,7 +11,7 @@ from blindsum.sim import secure_mean
 from blindsum.sim.cli.main import main
 from blindsum.sim.config.composition import compose
 from blindsum.sim.config.plan import Plan
-from blindsum.sim.reproduce import rounds
+from blindsum.sim.reproduce import curves, kernels, rounds, runs
 from blindsum.sim.reproduce import store as reproduce_store
 from blindsum.sim.reproduce.experiment import BUDGETS, Experiment, names, select
 from blindsum.sim.reproduce.runner import KINDS, reproduce
@@ -35,7 +37,7 @@ def cells(path):
 
 
 @pytest.mark.parametrize("name", names())
-def test_every_experiment_composes_under_both_budgets(name):
+def test_every_experiment_composes_under_every_budget(name):
     for budget in BUDGETS:
         experiment = Experiment.load(name, budget)
         grid = experiment.grid()
@@ -43,7 +45,8 @@ def test_every_experiment_composes_under_both_budgets(name):
         assert experiment.kind in KINDS
         # In YAML's braces a comma cuts a sentence in two.
         assert {type(text) for text in (*experiment.notes, experiment.left_out or "")} == {str}
-        assert {*experiment.published, *experiment.cases} - {"columns"} <= joined
+        named = {*experiment.published, *experiment.cases} - {"columns"}
+        assert named <= joined or budget == "cpu"  # It trains only some of the cases.
         for labels in grid:
             assert experiment.paper(labels).keys() <= experiment.columns.keys()
         known = {label for labels in grid for label in labels}
@@ -55,7 +58,9 @@ def test_every_experiment_composes_under_both_budgets(name):
 
 def test_a_papers_name_selects_its_experiments_once_each():
     chosen = select(["flash/table1", "flash"])
-    assert chosen == ["flash/table1", "flash/figure9", "flash/figure10", "flash/operations"]
+    assert chosen == [
+        f"flash/{x}" for x in ("table1", "figure8a", "figure9", "figure10", "operations")
+    ]
     assert select(["all"]) == list(names())
 
 
@@ -74,6 +79,7 @@ def test_with_no_name_the_command_lists_them(capsys):
         (["flashe", "bugdet=paper"], "budget"),
         (["flashe", "network=wan4"], "wan40"),
         (["flashe", "seed=-1"], "seed"),
+        (["flashe", "curves=keep"], "kept"),
     ],
 )
 def test_a_mistake_is_named_before_any_work(tmp_path, capsys, arguments, cause):
@@ -173,3 +179,45 @@ def test_an_application_runs_on_the_first_rows_and_a_card_shortens_it(tmp_path, 
     assert sorted(pd.read_csv(common)["id"]) == list(range(40))
     speed_up = sheet.ours(("PSI", "FPGA", "40"), "speed-up")
     assert speed_up.number > 1 and speed_up.source == "projected"
+
+
+def test_a_saved_curve_stands_in_for_its_run_and_gives_a_table_its_rounds(tmp_path, monkeypatch):
+    case = {"task": "digits", "scheme": "flashe", "clients": 3, "rounds": 4, "task.steps": 2}
+    trained = runs.training(Store(tmp_path), case)
+    (saved,) = tmp_path.glob("runs/*/digits-flashe.curve.json")
+    curve = msgspec.json.decode(saved.read_bytes(), type=curves.Curve)
+    assert compose(shlex.split(curve.command)[2:], {}) == compose([], case)
+    monkeypatch.setattr(curves, "kept", lambda: {"digits-flashe": curve})
+    monkeypatch.setattr(Store, "run", None)
+    kept = runs.training(Store(tmp_path, kept_curves=True), case)
+    assert kept.curve == trained.curve and len(kept.curve) == 4
+    assert kept.figures["accuracy"] == trained.figures["accuracy"]
+    with pytest.raises(ValueError, match="Leave out curves=kept"):
+        runs.training(Store(tmp_path, kept_curves=True), case | {"seed": 1})
+    view = {"curve": "digits-flashe", "scheme": "plain", "clients": 3, "network": "lan"}
+    figures = rounds.one(Store(tmp_path), view).figures
+    assert figures["total_time"].number == pytest.approx(4 * figures["round"].number)
+
+
+def test_each_kept_curve_is_that_of_a_cpu_recipe_as_it_stands():
+    trained = ("flashe/figure9", "batchcrypt/figure6", "falkor/figure13")
+    cases = [case for name in trained for case in Experiment.load(name, "cpu").grid().values()]
+    assert [name for name, curve in curves.kept().items() if curve.settings not in cases] == []
+
+
+def test_a_round_scaled_from_a_shorter_one_has_the_real_rounds_bytes(tmp_path):
+    case = {"clients": 3, "values": 300_000, "scheme": "quantized"}
+    real, scaled = (rounds.one(Store(tmp_path), case | x) for x in ({}, {"clear_sample": 100_000}))
+    ours = scaled.figures["upload_bytes"]
+    assert ours.number == pytest.approx(real.figures["upload_bytes"].number, rel=0.01)
+    assert ours.source == "projected"
+
+
+def test_counted_masks_follow_theorem_2(tmp_path):
+    case = {"clients": 20, "draws": 300}
+    figures = kernels.mask_counts(Store(tmp_path), case | {"dropout": 0.3}).figures
+    figures |= kernels.mask_counts(Store(tmp_path), case).figures
+    # 2 (-20 d^2 + 19 d + 2) = 21 - 20 d has its smaller root at 0.408.
+    for name, expected in (("single_masks", 15), ("double_masks", 11.8), ("tie_dropout", 0.408)):
+        assert figures[f"theorem_{name}"].number == pytest.approx(expected, rel=0.01)
+        assert figures[name].number == pytest.approx(expected, rel=0.05)

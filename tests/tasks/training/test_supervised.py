@@ -7,6 +7,7 @@ from torch import nn
 
 from blindsum.tasks.interface.task import DataError, Federation
 from blindsum.tasks.training.models import Augment, NextCharacter, Sentiment
+from blindsum.tasks.training.muon import orthogonalised
 from blindsum.tasks.training.supervised import Recipe, Rows, Supervised, pick_device
 
 INPUTS = np.random.default_rng(0).normal(size=(300, 4)).astype(np.float32)
@@ -173,3 +174,30 @@ def test_the_gru_has_the_outputs_and_gradients_of_torchs_own(rows, steps, rounde
         [y, *torch.autograd.grad(y.sin().sum(), [*model.parameters()])] for y in (ours, theirs)
     )
     torch.testing.assert_close(found, expected, atol=error, rtol=0)
+
+
+def test_a_window_cuts_the_context_in_training_only():
+    model, symbols = NextCharacter(nn.GRU, 9, 5, 6, window=2), torch.arange(8).reshape(2, 4)
+    cut, whole = model(symbols), model.eval()(symbols)
+    torch.testing.assert_close(cut, torch.cat([model(x) for x in symbols.split(2, 1)], 1))
+    assert not torch.allclose(cut, whole)
+
+
+@pytest.mark.parametrize("shape", [(3, 8, 30), (1, 30, 8)])
+def test_muons_step_keeps_the_singular_vectors_and_evens_the_values(shape):
+    matrices = torch.tensor(np.random.default_rng(0).normal(size=shape) * 1e-3).float()
+    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
+    values = left.mT @ orthogonalised(matrices) @ right.mT
+    diagonal = values.diagonal(dim1=1, dim2=2)
+    torch.testing.assert_close(values, diagonal.diag_embed(), atol=1e-3, rtol=0)
+    assert 0.6 < diagonal.min() <= diagonal.max() < 1.25
+
+
+@pytest.mark.parametrize("convolved", [True, False])
+def test_muon_learns_with_convolutions_and_without(convolved):
+    def model():
+        layers = nn.Unflatten(1, (1, 4)), nn.Conv1d(1, 4, 4, bias=False), nn.Flatten()
+        return nn.Sequential(*layers) if convolved else nn.Linear(4, 4)
+
+    task = make(model, optimizer="muon", lr=0.5, momentum=0.5, epochs=3)
+    assert task.score(task.train(task.initial(), 1, 1).arrays)["accuracy"] > 0.85
