@@ -42,22 +42,24 @@ def _pack(values: NDArray[Any], width: int, packed: NDArray[Any]) -> None:
     word, bits = values.dtype.type, values.itemsize * 8
     columns, width = len(values) // bits, int(width)
     mask = word(~np.uint64(0) >> np.uint64(64 - width))
-    for row in range(bits):
-        line, offset = divmod(row * width, bits)
-        source = values[row * columns : (row + 1) * columns]
-        low = packed[line * columns : (line + 1) * columns]
-        left = word(offset)
-        if offset:
+    for line in range(width):
+        # One pass takes three rows, which is all that a line holds unless the values are narrow.
+        row, used = divmod(line * bits, width)
+        last, out = ((line + 1) * bits - 1) // width, packed[line * columns :]
+        second, third = min(row + 1, last), min(row + 2, last)
+        x, y, z = values[row * columns :], values[second * columns :], values[third * columns :]
+        y_mask, y_at = (mask, word(width - used)) if second > row else (word(0), word(0))
+        z_mask, z_at = (mask, word(2 * width - used)) if third > second else (word(0), word(0))
+        for i in range(columns):
+            out[i] = (
+                np.right_shift(word(x[i] & mask), word(used))
+                | np.left_shift(word(y[i] & y_mask), y_at)
+                | np.left_shift(word(z[i] & z_mask), z_at)
+            )
+        for later in range(third + 1, last + 1):
+            x, at = values[later * columns :], word(later * width - line * bits)
             for i in range(columns):
-                low[i] |= np.left_shift(word(source[i] & mask), left)
-        else:  # Reading a fresh page before writing it would fault twice.
-            for i in range(columns):
-                low[i] = source[i] & mask
-        if offset + width > bits:
-            high = packed[(line + 1) * columns : (line + 2) * columns]
-            right = word(bits - offset)
-            for i in range(columns):
-                high[i] = np.right_shift(word(source[i] & mask), right)
+                out[i] |= np.left_shift(word(x[i] & mask), at)
 
 
 @kernel([f"void({readable(word)}, {word}, {word}[::1])" for word in ("uint32", "uint64")])
