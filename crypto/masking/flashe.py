@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algori
 from numpy.typing import NDArray
 
 from ..aes import Stream, openssl
+from ..common import ConfigError
 from ..encoding import PIECE, Picks, Pieces, Places, Ring, split
 
 KEY_BYTES = 32
@@ -137,6 +138,10 @@ class Masks:
 
     def encrypt(self, values: Pieces, slot: int, ring: Ring, pad: Pad | None = None) -> bytes:
         """Mask and pack signed integers. Their arrays may be overwritten."""
+        if ring.count * ring.word.itemsize > _BLOCK << 32:  # It would run into the next mask.
+            raise ConfigError(
+                f"A FLASHE mask is 64 GiB at most, too short for {ring.count:,} values."
+            )
         pieces, masks = map(ring.words, values), terms([slot], self.double)
         if pad and (ready := pad.spend(self, slot, ring)):
             words, made = ready

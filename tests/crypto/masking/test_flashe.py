@@ -213,3 +213,8 @@ def test_the_key_is_checked_and_never_printed():
     assert "key" not in repr(Masks(KEY, NONCE))
     with pytest.raises(ValueError, match="32-byte key"):
         Masks(KEY[:16], NONCE)
+
+
+def test_a_vector_that_would_run_into_the_next_mask_is_refused():
+    with pytest.raises(ValueError, match="64 GiB"):
+        Masks(KEY, NONCE).encrypt([], 0, Ring(20, 2**34 + 1))
