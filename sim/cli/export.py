@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...crypto.common import ConfigError
+from .. import cross_silo, study, vertical
 from ..common import printable
-from ..study import SHEET, export
+from ..deployment import SHEET
+from ..records import Run
 from .arguments import whole_number, words_and_options
 
 
@@ -14,6 +16,12 @@ def main(arguments: Sequence[str]) -> int:
     if len(words) != 1 or not options.get("out"):
         raise ConfigError("Use: blindsum export RUN out=APP")
     out = Path(options["out"]).expanduser()
-    export(Path(words[0]).expanduser(), out, whole_number(options, "sites"))
+    run = Run(Path(words[0]).expanduser())
+    if run["task"] not in vertical.TASKS:
+        study.export(run.folder, out, whole_number(options, "sites"))
+    elif "sites" in options:
+        raise ConfigError(f"sites does not apply to task={run['task']}, which has two parties.")
+    else:
+        cross_silo.export_application(run, out)
     print(printable(f"App: {out}\nGive the folder to each site. {out / SHEET} has their steps."))
     return 0

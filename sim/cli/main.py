@@ -23,17 +23,17 @@ _COMMANDS = {
     ),
     "keys": ("new FILE site=NAME [role=ROLE] | show FILE | check PEERS", "Manage a site's key."),
     "predict": (
-        "RUN TABLE out=FILE [decimal=MARK] [encoding=NAME] [columns=A,B]",
-        "Apply a study's model to new rows.",
+        "RUN TABLE out=FILE [decimal=MARK] [encoding=NAME] [columns=A,B] [host=TABLE] [id=COLUMN]",
+        "Apply a study's or a vertical model to new rows.",
     ),
-    "export": ("RUN out=APP [sites=N]", "Write a study as a Flower app, with a sheet for sites."),
+    "export": ("RUN out=APP [sites=N]", "Write a study or a vertical task as a Flower app."),
     "rehearse": (
         "APP [out=DIR] [data=DIR] [site_env=VENV] [sites=N] [helpers=ROLE,ROLE] [config=TOML]",
         "Run an app on a SuperLink and SuperNodes on 127.0.0.1, with TLS and pins.",
     ),
     "site": (
         "check|start APP [data=FILE] [key=FILE peers=FILE] [superlink=HOST:PORT ca=FILE] [out=DIR] "
-        "[port=N] [node=SETTINGS]",
+        "[model=DIR] [port=N] [node=SETTINGS]",
         "Check a site's file and keys, or start its SuperNode for this app alone.",
     ),
     "bench": ("NAME [--quick]", "Time a cipher beside its peers."),

@@ -11,10 +11,12 @@ from ...crypto.common import ConfigError
 from ...strategies.common import check_whole
 from ...strategies.protocol import registry
 from ..common import printable
+from ..cross_silo import party_files
 from ..deployment import Consortium, bundle
 from ..engine import AppFolder, flower
 from ..records import check_folder, fresh_folder
 from ..study import AppSettings, rehearsal_files
+from ..vertical import VerticalSettings
 from .arguments import whole_number, words_and_options
 
 _SITES = 4  # For an app that is not a study.
@@ -37,9 +39,13 @@ def main(arguments: Sequence[str]) -> int:
     paths = {k: Path(options[k]).expanduser() for k in ("out", "data", "site_env") if k in options}
     bundle(app := Path(words[0]).expanduser())
     config, study = _config(app, options.get("config", "")), AppSettings.in_app(app)
-    if idle := options.keys() & ({"sites", "helpers"} if study else {"data"}):
+    parties = VerticalSettings.in_app(app)
+    if parties and config.get("predict"):
+        raise ConfigError("A rehearsal trains. To predict on one machine, use blindsum predict.")
+    exported = bool(study or parties)
+    if idle := options.keys() & ({"sites", "helpers"} if exported else {"data"}):
         raise ConfigError(
-            f"{idle.pop()} applies only to an app that is{' not' * bool(study)} a study."
+            f"{idle.pop()} applies only to an app that was{' not' * exported} exported."
         )
     if "site_env" in paths and not (paths["site_env"] / "bin/blindsum").exists():
         raise ConfigError(f"site_env={paths['site_env']} is no environment that has blindsum.")
@@ -48,6 +54,8 @@ def main(arguments: Sequence[str]) -> int:
     if study:
         sites, helpers = len(files), registry.build(study.scheme).helpers()
     check_whole("sites", sites := _SITES if sites is None else sites, 1, 100)
+    if parties:
+        sites, helpers, files = 0, parties.roles(), party_files(app, paths.get("data"))
     check_folder(out := paths.get("out") or fresh_folder())
     if (out.exists() and any(out.iterdir())) or out.resolve().is_relative_to(app.resolve()):
         raise ConfigError(f"out={out} must be an empty or new folder, outside the app.")

@@ -3,18 +3,20 @@
 import hashlib
 import ssl
 from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 
 from ...crypto.common import ConfigError
 from ...strategies.protocol import ROLE, Peers, SiteKey, registry
-from .. import study
-from ..common import printable
+from .. import study, vertical
+from ..common import printable, say
 from ..deployment import bundle, node_settings, start_supernode
 from .arguments import whole_number, words_and_options
 from .keys import fingerprint
 
-_PATHS = ("data", "key", "peers", "ca", "out")
+_PATHS = ("data", "key", "peers", "ca", "out", "model")
 
 
 def _check_keys(paths: dict[str, Path], app: study.AppSettings | None) -> dict[str, object]:
@@ -53,8 +55,13 @@ def main(arguments: Sequence[str]) -> int:
     if lacking := [f"{name}=..." for name in needed if not options.get(name)]:
         raise ConfigError(f"blindsum site {words[0]} needs {' '.join(lacking)}")
     approved, app = bundle(folder), study.AppSettings.in_app(folder)
-    if not app and paths.keys() & {"data", "out"}:
-        raise ConfigError("data and out are for a study. Give other apps' settings in node=.")
+    parties = vertical.VerticalSettings.in_app(folder)
+    if not (app or parties) and paths.keys() & {"data", "out"}:
+        raise ConfigError("data and out are for an exported app. Give others' settings in node=.")
+    if "model" in paths and not parties:
+        raise ConfigError("model is for a vertical app. A study's model needs only predict.")
+    if parties and not pinned:
+        raise ConfigError("A vertical app's site needs key=... and peers=..., which give its role.")
     print(f"The app's fingerprint: {hashlib.sha256(approved).hexdigest()}")
     settings = _check_keys(paths, app) if pinned else {}
     if "ca" in paths:
@@ -62,19 +69,30 @@ def main(arguments: Sequence[str]) -> int:
             ssl.create_default_context(cafile=paths["ca"])
         except OSError as error:
             raise ConfigError(f"ca={paths['ca']} is no certificate: {error.strerror}.") from None
+    out = paths.get("out", Path("results").resolve())
     if app and settings.get(ROLE, "client") == "client":
         if "data" not in paths:
             raise ConfigError("A study's site needs data=FILE, its own table.")
         print(printable(study.check_file(app, paths["data"])))
-        out = paths.get("out", Path("results"))
-        settings |= {study.DATA: str(paths["data"]), study.OUT: str(out.resolve())}
-        if starts:
-            if out.resolve().is_relative_to(folder.resolve()):
-                raise ConfigError(f"out={out} lies in the app. Choose a folder outside it.")
-            out.mkdir(parents=True, exist_ok=True)
-            TemporaryFile(dir=out).close()  # Fail now, and not when the study has ended.
+        settings |= {study.DATA: str(paths["data"]), study.OUT: str(out)}
+    party = None
+    if parties:
+        role, model = str(settings[ROLE]), paths.get("model")
+        party = vertical.PartySite(parties, role, paths.get("data"), out, model, say)
+        print(printable(party.description))
+    if starts and "data" in paths:
+        if out.is_relative_to(folder.resolve()):
+            raise ConfigError(f"out={out} lies in the app. Choose a folder outside it.")
+        out.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=out).close()  # Fail now, and not when the run has ended.
     print("The check found no problem.", flush=True)
-    if starts:
+    if not starts:
+        return 0
+    with ExitStack() as stack:
+        if party:
+            pins = SiteKey.load(paths["key"]), Peers.load(paths["peers"])
+            socket = stack.enter_context(vertical.serving(partial(party.answer, pins)))
+            settings |= {vertical.SOCKET: socket, vertical.PREDICTS: "model" in paths}
         port = whole_number(options, "port")
         start_supernode(
             approved,

@@ -1,8 +1,6 @@
 """Each application's parties, and what the simulator reads from them outside the protocol."""
 
-import csv
-import io
-import json
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -16,14 +14,12 @@ from ...strategies.cross_silo import (
     HorizontalLogreg,
     Party,
     Program,
-    SecureBoost,
-    VerticalLogreg,
     arbiter,
-    held_out,
-    log_loss,
     psi,
 )
+from ...tasks.tabular import column_name
 from ..config import Config
+from ..vertical import ModelPart, intersection_file, learner_of, parts_file, score_jointly, scores
 from . import data
 from .settings import HORIZONTAL, protection
 
@@ -41,8 +37,13 @@ class Application:
         self.data = (data.horizontal if self.side_by_side else data.vertical)(config)
         self.clients, agreed = len(self.data.tables), protection(config)
         self.helpers = ["arbiter"] * (self._needs_arbiter and agreed.key_bits is not None)
-        programs = [*self._programs(), *(arbiter(self.clients) for _ in self.helpers)]
-        self.parties = [Party(index, program, agreed) for index, program in enumerate(programs)]
+        self.seat(0, [{}] * self.clients)
+
+    def seat(self, round_: int, models: Sequence[Arrays]) -> None:
+        """Make the parties. The clients have these models from after that round."""
+        agreed, programs = protection(self._config), self._programs()
+        self.parties = [Party(i, x, agreed, {round_: models[i]}) for i, x in enumerate(programs)]
+        self.parties += [Party(self.clients, arbiter(self.clients), agreed) for _ in self.helpers]
 
     def _programs(self) -> list[Program]:
         return [psi.program(table.identifiers) for table in self.data.tables]
@@ -62,10 +63,8 @@ class Application:
         return {f"{role}.rows": self.parties[i].model["rows"] for i, role in enumerate(_ROLES)}
 
     def files(self) -> dict[str, bytes]:
-        text, names = io.StringIO(), self.data.tables[GUEST].identifiers
-        common = ([names[row]] for row in self.parties[GUEST].model["rows"])
-        csv.writer(text, lineterminator="\n").writerows([[self._config["task"]["id"]], *common])
-        return {"intersection.csv": text.getvalue().encode()}
+        rows, key = self.parties[GUEST].model["rows"], self._config["task"]["id"]
+        return {"intersection.csv": intersection_file(self.data.tables[GUEST], rows, key)}
 
 
 class _Vertical(Application):
@@ -73,10 +72,7 @@ class _Vertical(Application):
     _learner: Any
 
     def _make(self, task: dict[str, Any]) -> Any:
-        return VerticalLogreg(*self._shared(task), task["batch_size"])
-
-    def _shared(self, task: dict[str, Any]) -> tuple[int, float, float, float]:
-        return self._config["seed"], task["test_share"], task["lr"], task["l2"]
+        return learner_of(task, self._config["seed"])
 
     def _programs(self) -> list[Program]:
         self._learner = self._make(self._config["task"])
@@ -85,35 +81,14 @@ class _Vertical(Application):
     def parameters(self) -> int:
         return 1 + sum(len(table.columns) for table in self.data.tables)
 
-    def _test(self) -> tuple[list[Any], Any]:
-        """Each party's test features, and the labels. With no test rows, the training rows."""
-        rows = [party.model["rows"] for party in self.parties[: self.clients]]
-        tested = held_out(
-            len(rows[GUEST]), self._config["task"]["test_share"], self._config["seed"]
-        )
-        rows, tables = [own[tested] for own in rows] if tested.any() else rows, self.data.tables
-        features = [table.features[own] for table, own in zip(tables, rows, strict=True)]
-        return features, tables[GUEST].labels[rows[GUEST]]
-
     def score(self) -> dict[str, Any]:
-        from sklearn.metrics import roc_auc_score
-
-        features, labels = self._test()
-        logits = self._learner.logits([p.model for p in self.parties[: self.clients]], features)
-        return {
-            "accuracy": float(np.mean((logits > 0) == labels)),
-            "auroc": float(roc_auc_score(labels, logits)) if len(set(labels)) > 1 else None,
-            "loss": log_loss(logits, labels) / len(labels),
-        }
-
-    def _part(self, party: int) -> Arrays:
-        model = {name: array for name, array in self.parties[party].model.items() if name != "rows"}
-        names = {"columns": self.data.tables[party].columns}
-        names |= {"classes": self.data.classes} if party == GUEST else {}
-        return model | {"names": np.frombuffer(json.dumps(names).encode(), np.uint8)}
+        models = [party.model for party in self.parties[: self.clients]]
+        return score_jointly(self._learner, models, self.data.tables)
 
     def export(self) -> Arrays:
-        return {f"{role}.{k}": v for i, role in enumerate(_ROLES) for k, v in self._part(i).items()}
+        key, sides = column_name(self._config["task"]["id"]), self.data.sides
+        parts = (ModelPart.of(self.parties[i].model, x, id=key) for i, x in enumerate(sides))
+        return parts_file(dict(zip(_ROLES, parts, strict=True)))
 
     def files(self) -> dict[str, bytes]:
         return {}
@@ -121,9 +96,6 @@ class _Vertical(Application):
 
 class _Boost(_Vertical):
     _needs_arbiter = False
-
-    def _make(self, task: dict[str, Any]) -> Any:
-        return SecureBoost(*self._shared(task), task["depth"], task["bins"], task["min_hessian"])
 
     def parameters(self) -> int:
         """A threshold for each split and a value for each leaf."""
@@ -146,12 +118,13 @@ class _Horizontal(_Vertical):
     def parameters(self) -> int:
         return 1 + len(self.data.tables[0].columns)
 
-    def _test(self) -> tuple[list[Any], Any]:
-        assert self.data.test
-        return [self.data.test.features], self.data.test.labels
+    def score(self) -> dict[str, Any]:
+        test = self.data.test
+        assert test
+        return scores(self._learner.logits(self.parties[0].model, test.features), test.labels)
 
     def export(self) -> Arrays:
-        return self._part(0)
+        return ModelPart.of(self.parties[0].model, self.data.sides[0]).stored()
 
 
 APPLICATIONS: dict[str, type[Application]] = {

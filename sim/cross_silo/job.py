@@ -9,14 +9,16 @@ from ...crypto.bigint import find_gpus, warm_up
 from ...crypto.common import ConfigError, on_device
 from ...strategies.common import Meter, stage
 from ...strategies.cross_silo import Relay, threat_model
+from ...strategies.model import Layout
+from ...strategies.protocol import Model
 from ...tasks.interface import DataError
-from ..common import console
 from ..config import Config
 from ..cost import Figures, Network, Usage, with_running_totals
-from ..engine import LocalGrid
+from ..engine import State
 from ..records import (
+    CHECKPOINT,
     CURVE,
-    SUMMARY,
+    MODEL,
     Fingerprint,
     Run,
     RunFolder,
@@ -27,6 +29,7 @@ from ..records import (
     write_whole,
 )
 from ..reporting import curves, tracking
+from ..vertical import party_grid
 from . import accounts
 from .applications import APPLICATIONS, Application
 from .percent import percent
@@ -62,7 +65,7 @@ def _fingerprint(application: Application) -> Fingerprint:
     data = application.data
     tables = filter(None, [*data.tables, data.test])
     return Fingerprint(
-        [data.classes, *([t.identifiers, t.columns, t.features, t.labels] for t in tables)]
+        [data.sides[0].classes, *([t.identifiers, t.columns, t.features, t.labels] for t in tables)]
     )
 
 
@@ -80,16 +83,19 @@ class _ApplicationJob:
         self._setup: Figures | None = None
 
     def run(self, folder: RunFolder) -> None:
-        if (folder.path / SUMMARY).exists():
-            stored = Run(folder.path)
-            if stored["status"] == "finished":
+        data = _fingerprint(self._application)
+        folder.check_data(data)
+        # Release 0.1 kept no checkpoint, so a run that it did not finish starts again.
+        if (folder.path / CHECKPOINT).exists() or (folder.path / MODEL).exists():
+            self._rows, state = folder.restore(Layout(()))
+            assert state
+            if (done := len(self._rows)) > self._config["rounds"]:
                 raise ConfigError(
-                    f"The run in {folder.path} has finished with {stored['rounds']} rounds. "
-                    f"task={self._task} keeps no checkpoint, and a new start would overwrite its "
-                    "results. Choose another out=DIR."
+                    f"The run in {folder.path} has done {done} rounds, and rounds is "
+                    f"{self._config['rounds']}."
                 )
-            console.say(f"task={self._task} keeps no checkpoint, and starts again.")
-        folder.start(self._config, [], _fingerprint(self._application))
+            self._application.seat(done, state.memories)
+        folder.start(self._config, self._rows, data)
         with folder.summarising(self._summary):
             self._run_rounds(folder)
             folder.write_model(self._application.export())
@@ -102,14 +108,7 @@ class _ApplicationJob:
         parties, bits = application.parties, self._protection.key_bits
         if bits:
             warm_up(bits, self._protection.workers)
-        grid = LocalGrid(
-            lambda message, context: parties[int(context.node_config["partition-id"])](
-                message, context
-            ),
-            application.clients,
-            application.helpers,
-            _strict=True,
-        )
+        grid = party_grid(parties, application.clients)
         with grid, meter.active():
             relay = Relay(grid, grid.nodes, application.clients)
             with self._progress(f"{self._label}, set-up", 1):
@@ -117,11 +116,14 @@ class _ApplicationJob:
             usage, operations = accounts.drain(application, grid, meter)
             self._setup = usage.overall() | operations
             with self._progress(self._label, rounds):
-                for round_ in range(1, rounds + 1):
+                for round_ in range(len(self._rows) + 1, rounds + 1):
                     exchanges = relay.run_round()
                     row = self._row(round_, exchanges, *accounts.drain(application, grid, meter))
+                    meter.drain()  # Nobody is charged for the scores.
                     self._rows.append(row)
                     folder.append(row)
+                    models = [party.model for party in parties[: application.clients]]
+                    folder.save(round_, State(Model.zeros(Layout(())), models))
                     folder.summarise(self._summary("interrupted"))
                     self._log(row)
                     parties[0].on_progress(0)
@@ -190,7 +192,8 @@ class _ApplicationJob:
             network=self._network.name,
             sample=None,
             source=dict.fromkeys((*_MEASURED, "helper_bytes", "setup", "operations"), "measured"),
-            insecure=[f"rule {number}: {why}" for number, why in threats.breaks.items()],
+            insecure=[f"rule {number}: {why}" for number, why in threats.breaks.items()]
+            + application.parties[0].breaches,
             threat_model=threats,
             device="cuda" if any(not gpu.failed for gpu in gpus) else "cpu",
         )

@@ -74,4 +74,6 @@ def check(config: Config) -> None:
 
 
 def protection(config: Config) -> Protection:
-    return Protection(config["scheme"].get("key_bits"), config["scheme"].get("workers", 1))
+    return Protection(
+        config["scheme"].get("key_bits"), config["scheme"].get("workers", 1), config["insecure"]
+    )

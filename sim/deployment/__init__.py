@@ -1,4 +1,4 @@
-"""A Flower app on real SuperNodes: a site's own node, and a whole consortium on 127.0.0.1."""
+"""A Flower app on real SuperNodes: its folder, a site's node, and a consortium on 127.0.0.1."""
 
 import lazy_loader
 

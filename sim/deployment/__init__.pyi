@@ -1,4 +1,15 @@
+from .app_folder import REHEARSAL, SHEET, write_app
 from .consortium import Consortium
 from .supernode import bundle, node_settings, start_supernode
+from .waiting import wait_for_nodes
 
-__all__ = ["Consortium", "bundle", "node_settings", "start_supernode"]
+__all__ = [
+    "REHEARSAL",
+    "SHEET",
+    "Consortium",
+    "bundle",
+    "node_settings",
+    "start_supernode",
+    "wait_for_nodes",
+    "write_app",
+]

@@ -3,7 +3,9 @@ from .fingerprint import Fingerprint
 from .reader import SUMMARY, Run, checked_rounds, find_runs, load_runs, named_runs, read_rounds
 from .summary import run_summary
 from .writer import (
+    CHECKPOINT,
     CURVE,
+    MODEL,
     RunFolder,
     check_folder,
     check_free,
@@ -15,7 +17,9 @@ from .writer import (
 )
 
 __all__ = [
+    "CHECKPOINT",
     "CURVE",
+    "MODEL",
     "SUMMARY",
     "Fingerprint",
     "Run",

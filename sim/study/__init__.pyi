@@ -1,4 +1,4 @@
-from .app_files import SHEET, export, rehearsal_files
+from .app_files import export, rehearsal_files
 from .client import DATA, OUT, answering, client_app
 from .results import Results, overview, show_results
 from .server import StudyGrid, conduct, server_app
@@ -8,7 +8,6 @@ from .site_check import check_file
 __all__ = [
     "DATA",
     "OUT",
-    "SHEET",
     "AppSettings",
     "Results",
     "StudyGrid",

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,12 @@ import numpy as np
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
-from ...crypto.common import ConfigError, RunError
+from ...crypto.common import RunError
 from ...strategies.protocol import registry
 from ...strategies.server import SecureGrid
 from ...tasks.study import Question, Study, agree, analyse, describe_cohort
 from ..common import say
+from ..deployment import wait_for_nodes
 from .results import Results, overview, show_results
 from .settings import PART, AppSettings
 
@@ -69,16 +69,6 @@ def conduct(
     return results
 
 
-def _wait(grid: Grid, nodes: int, timeout: float) -> None:
-    deadline, seen = time.monotonic() + timeout, None
-    while (count := len(list(grid.get_node_ids()))) < nodes:
-        if time.monotonic() > deadline:
-            raise ConfigError(f"After {timeout:g} s, {count} of the {nodes} nodes are connected.")
-        if count != seen:
-            say(f"Waiting for nodes: {(seen := count)} of {nodes} are connected.")
-        time.sleep(1)
-
-
 def server_app(path: Path) -> ServerApp:
     """For an exported app."""
     app, settings = ServerApp(), AppSettings.read(path)
@@ -87,7 +77,7 @@ def server_app(path: Path) -> ServerApp:
     def _(grid: Grid, context: Context) -> None:
         out, timeout = Path(str(context.run_config["out"])), float(context.run_config["timeout"])
         out.mkdir(parents=True, exist_ok=True)  # Fail before the sites have worked.
-        _wait(
+        wait_for_nodes(
             grid, settings.study["sites"] + len(registry.build(settings.scheme).helpers()), timeout
         )
         secure, steps = (

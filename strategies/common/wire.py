@@ -4,13 +4,13 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
 import xxhash
-from flwr.app import Array, ArrayRecord, RecordDict
+from flwr.app import Array, ArrayRecord, Context, Message, RecordDict
 
 from ...crypto.common import MessageError
 from .arrays import array_record, as_bytes, new_array
@@ -175,6 +175,13 @@ def check_size(content: RecordDict, limit: int) -> None:
 
 def unwrap(content: RecordDict) -> Packet:
     return from_record(content.get(RECORD))
+
+
+def reply_to(message: Message, context: Context, answer: Callable[[Packet], Packet]) -> Message:
+    """The answer to a message's packet, in the envelope that the server expects."""
+    packet = unwrap(message.content)
+    echo = {"run": packet.get("run"), "ask": packet.get("ask"), "node": context.node_id}
+    return Message(wrap(answer(packet) | echo), reply_to=message)
 
 
 def to_bytes(packet: Body) -> bytes:

@@ -15,17 +15,13 @@ from .arbitration import Floats
 from .histograms import FRACTION_BITS, Channel, Integers, check_integers, histogram, open_channel
 from .party import GUEST, HOST, Arrays, Party, Steps
 from .psi import pieces
-from .table import PartyTable, aligned, log_loss, sigmoid
+from .table import HostColumns, PartyTable, aligned, log_loss, sigmoid
 
 LEAF = -1  # In "owner", where the others are GUEST and HOST.
 _UNIT = 2.0**FRACTION_BITS
 _ENCRYPTING, _AGGREGATING = "encrypting gradients", "aggregating gradients"
 _FINDING, _SPLITTING = "finding split", "splitting nodes"
 _ENCRYPTING_SHARE = 0.7  # Of a tree's time, roughly, for the progress bar.
-
-
-class HostColumns(Record):
-    count: int
 
 
 class Gradients(Record):
@@ -47,6 +43,12 @@ class SplitRequest(Record):
 
 class Sides(Record):
     right: np.ndarray  # A bit for each row that is in a group.
+
+
+class Arrivals(Record):
+    """Which rows that are scored have come to one of the host's splits."""
+
+    nodes: np.ndarray  # By tree and row. -1 for a row that is elsewhere.
 
 
 class TreeEnd(Record):
@@ -71,20 +73,42 @@ class SecureBoost:
         yield from side.run(labels)
 
     @staticmethod
-    def logits(models: list[Arrays], features: list[Floats]) -> Floats:
-        guest, rows = models[GUEST], np.arange(len(features[GUEST]))
-        total = np.full(len(rows), guest["base"][0])
-        for tree, owners in enumerate(guest["owner"]):
-            nodes = np.zeros(len(rows), np.int64)
-            while (owners[nodes] != LEAF).any():
-                for party, (model, x) in enumerate(zip(models, features, strict=True)):
-                    mine = rows[owners[nodes] == party]
-                    column, threshold = (
-                        model[k][tree, nodes[mine]] for k in ("column", "threshold")
-                    )
-                    nodes[mine] = 2 * nodes[mine] + 2 - (x[mine, column] <= threshold)
-            total += guest["value"][tree, nodes]
-        return total
+    def logits(party: Party, features: Floats) -> Steps[Floats | None]:
+        """Of rows that both parties have in the same order. Only the guest gets them."""
+        model = party.model
+        nodes = np.zeros((len(model["column"]), len(features)), np.int16)
+        if party.index == HOST:
+            while True:
+                asked = yield from party.receive(GUEST, Arrivals, TreeEnd)
+                if isinstance(asked, TreeEnd):
+                    return None
+                nodes = check_integers(asked.nodes, "nodes", nodes.shape)
+                if nodes.max(initial=0) >= model["column"].shape[1]:
+                    raise MessageError("malformed message: it names more nodes than a tree has")
+                right = _goes_right(model, features, nodes, nodes >= 0)
+                party.send(GUEST, Sides(np.packbits(right)))
+        while ((owners := np.take_along_axis(model["owner"], nodes, 1)) != LEAF).any():
+            if (here := owners == GUEST).any():
+                right = _goes_right(model, features, nodes, here)
+            else:  # Every row has gone as far as it can without the host.
+                here = owners == HOST
+                party.send(HOST, Arrivals(np.where(here, nodes, -1)))
+                right = yield from _sides(party, int(here.sum()))
+            nodes[here] = 2 * nodes[here] + 1 + right
+        party.send(HOST, TreeEnd())
+        return model["base"][0] + np.take_along_axis(model["value"], nodes, 1).sum(0)
+
+
+def _goes_right(model: Arrays, features: Floats, nodes: Any, here: Any) -> Any:
+    """For the trees and rows that are `here`, at this party's splits."""
+    (trees, rows), at = np.nonzero(here), nodes[here]
+    return ~(features[rows, model["column"][trees, at]] <= model["threshold"][trees, at])
+
+
+def _sides(party: Party, count: int) -> Steps[Any]:
+    sides = yield from party.receive(HOST, Sides)
+    bitmap = check_integers(sides.right, "right", (-(-count // 8),))
+    return np.unpackbits(bitmap.astype(np.uint8), count=count)
 
 
 def _edges(column: Floats, bins: int) -> Floats:
@@ -171,7 +195,7 @@ class _Guest(_Side):
         party, settings = self._party, self._settings
         self._host_columns = (yield from party.receive(HOST, HostColumns)).count
         party.model["base"] = np.log([labels.mean() / (1 - labels.mean())])
-        logits = np.full(len(labels), party.model["base"][0])
+        logits = party.model.get("logits", np.full(len(labels), party.model["base"][0]))
         while True:
             yield from party.pause()
             self._new_tree(owner=LEAF, value=0.0)
@@ -190,7 +214,7 @@ class _Guest(_Side):
             with party.work("computing leaves", "train"):
                 g, h = histogram(pairs, leaves[:, None], self._nodes)[0].T / _UNIT
                 party.model["value"][-1] = -settings.lr * g / (h + settings.l2)
-                logits += party.model["value"][-1, leaves]
+                logits = party.model["logits"] = logits + party.model["value"][-1, leaves]
                 party.metrics = {"loss": log_loss(logits, labels) / len(labels)}
 
     def _grow(self, pairs: Integers) -> Steps[Integers]:
@@ -257,9 +281,7 @@ class _Guest(_Side):
         rows = np.flatnonzero(groups >= 0)
         if owner == HOST:
             party.send(HOST, SplitRequest(groups, splits))
-            sides = yield from party.receive(HOST, Sides)
-            bitmap = check_integers(sides.right, "right", (-(-len(rows) // 8),))
-            right = np.unpackbits(bitmap.astype(np.uint8), count=len(rows))
+            right = yield from _sides(party, len(rows))
         else:
             with party.work(_SPLITTING, "train"):
                 right = self._split(groups, splits)

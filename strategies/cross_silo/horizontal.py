@@ -46,7 +46,8 @@ class HorizontalLogreg:
 
         mean = yield from averaged(np.nansum(features, 0))
         scale = spreads((yield from averaged(np.nansum((features - mean) ** 2, 0))), mean)
-        x, weights = standardised(features, mean, scale, intercept=True), np.zeros(width + 1)
+        x = standardised(features, mean, scale, intercept=True)
+        weights = party.model.get("weights", np.zeros(width + 1))
         while True:
             party.model = {"mean": mean, "scale": scale, "weights": weights}
             yield from party.pause()
@@ -61,9 +62,8 @@ class HorizontalLogreg:
             )
 
     @staticmethod
-    def logits(models: list[Arrays], features: list[Floats]) -> Floats:
-        model = models[_LEADER]
-        return standardised(features[0], model["mean"], model["scale"], True) @ model["weights"]
+    def logits(model: Arrays, features: Floats) -> Floats:
+        return standardised(features, model["mean"], model["scale"], True) @ model["weights"]
 
     def _step(self, party: Party, weights: Floats, totals: Floats) -> Floats:
         (count, loss), gradient, upper = np.split(totals, [2, 2 + len(weights)])

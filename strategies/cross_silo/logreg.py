@@ -5,18 +5,16 @@ With labels y = ±1, the loss's Taylor series to second order is log 2 - 1/2 + r
 residual r = z - 2y of a logit z. So the gradient is linear in the parties' shares of z.
 """
 
-import logging
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ...crypto.common import ConfigError
-from ..common import Record
+from ..common import Record, check_floats
 from .arbitration import Floats, Values, values_of
-from .party import GUEST, HOST, Arrays, Party, Steps
-from .table import PartyTable, aligned, spreads, standardised
+from .party import GUEST, HOST, Party, Steps
+from .table import HostColumns, PartyTable, aligned, spreads, standardised
 
 ARBITER = 2
 _LOGIT_BITS, _SQUARES_BITS = 24, 80
@@ -29,6 +27,12 @@ _ROWS_FOR_LABELS = 30
 class HostLogits(Record):
     logits: object  # This field and the next two come from `Values.write`.
     squares: object
+
+
+class HostShares(Record):
+    """The host's part in the logits of rows that are scored."""
+
+    values: np.ndarray
 
 
 class Residuals(Record):
@@ -65,15 +69,12 @@ class VerticalLogreg:
                 f"solve its gradient for the other's values. It needs {2 * x.shape[1]}: raise "
                 "task.batch_size, or use more rows or fewer columns."
             )
-        if not guest and len(batches[-1]) < _ROWS_FOR_LABELS * x.shape[1]:
-            logging.getLogger("blindsum").warning(
-                "With %d rows a batch and %d columns, the host may be able to solve its gradient "
-                "for the labels. Use %d rows a batch or more on real data.",
-                len(batches[-1]),
-                x.shape[1],
-                _ROWS_FOR_LABELS * x.shape[1],
-            )
-        weights, steps = np.zeros(x.shape[1]), 0
+        if guest:
+            _protect_labels(party, len(batches[-1]), (yield from party.receive(HOST, HostColumns)))
+        else:
+            party.send(GUEST, HostColumns(x.shape[1]))
+        weights = party.model.get("weights", np.zeros(x.shape[1]))
+        steps = party.round * len(batches)
         party.model |= {"mean": mean, "scale": scale}
         while True:
             party.model["weights"] = weights
@@ -96,11 +97,32 @@ class VerticalLogreg:
                 party.metrics = {"loss": math.log(2) - 0.5 + squares / (8 * count)}
 
     @staticmethod
-    def logits(models: list[Arrays], features: list[Floats]) -> Any:
-        return sum(
-            standardised(x, m["mean"], m["scale"], intercept=party == GUEST) @ m["weights"]
-            for party, (m, x) in enumerate(zip(models, features, strict=True))
+    def logits(party: Party, features: Floats) -> Steps[Floats | None]:
+        """Of rows that both parties have in the same order. Only the guest gets them."""
+        model, guest = party.model, party.index == GUEST
+        own = standardised(features, model["mean"], model["scale"], guest) @ model["weights"]
+        if not guest:
+            party.send(GUEST, HostShares(own))
+            return None
+        host = yield from party.receive(HOST, HostShares)
+        return own + check_floats(host.values, "logits", own.shape)
+
+
+def _protect_labels(party: Party, rows: int, host: HostColumns) -> None:
+    """The guest sends nothing that depends on its labels before this."""
+    needed = _ROWS_FOR_LABELS * host.count
+    if rows >= needed or party.protection.key_bits is None:
+        return
+    problem = (
+        f"batch has {rows} rows, so the host could solve the gradient of its {host.count} columns "
+        "for the labels"
+    )
+    if not party.protection.insecure:
+        raise ConfigError(
+            f"A {problem}. It needs {needed}: raise task.batch_size, use more rows or fewer of the "
+            "host's columns, or set insecure=true."
         )
+    party.breaches.append(f"rule 4: a {problem}")
 
 
 def _as_guest(

@@ -6,7 +6,7 @@ set-up and of each round, so a protocol reads from top to bottom.
 
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
@@ -16,7 +16,18 @@ from flwr.app import Context, Message
 from numpy.typing import NDArray
 
 from ...crypto.common import Counts, Identity, MessageError, counting, seal, unseal
-from ..common import Packet, Record, as_packet, from_bytes, read, stage, to_bytes, unwrap, wrap
+from ..common import (
+    Packet,
+    Record,
+    as_packet,
+    from_bytes,
+    read,
+    reply_to,
+    stage,
+    take,
+    to_bytes,
+)
+from ..protocol import Attempt, Peers, SiteKey
 
 _T = TypeVar("_T")
 # A program yields whether it has finished a round. If not, it waits for a message.
@@ -24,6 +35,7 @@ Steps: TypeAlias = Generator[bool, None, _T]
 Program: TypeAlias = Callable[["Party"], Steps[None]]
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 GUEST, HOST = 0, 1
+ROLES = ("guest", "host", "arbiter")  # Of a vertical application's parties, in their order.
 
 
 class Relayed(Record):
@@ -31,15 +43,18 @@ class Relayed(Record):
     sealed: bytes
 
 
+class PartyKey(Record):
+    party: int
+    public: bytes
+    saved: list[int]  # The rounds after which it can go on.
+    proof: bytes | None = None  # Its site's signature on the key.
+
+
 class RelayRequest(Record):
     hello: bool = False  # Asks only for a `PartyKey`.
     begin: bool = False  # Starts set-up or a round.
-    peers: list[bytes] = msgspec.field(default_factory=list)  # Every party's key, sent once.
+    peers: list[PartyKey] = msgspec.field(default_factory=list)  # Every party's, sent once.
     messages: list[Relayed] = msgspec.field(default_factory=list)
-
-
-class PartyKey(Record):
-    public: bytes
 
 
 class RelayReply(Record):
@@ -53,6 +68,13 @@ class Protection:
 
     key_bits: int | None
     workers: int | None = 1
+    insecure: bool = False
+
+
+def last_common_round(keys: list[PartyKey]) -> int:
+    """After which round the guest, the host and any further clients go on. An arbiter has none."""
+    saved = [set(key.saved) for key in keys if key.saved]
+    return max(set.intersection(*saved), default=0) if saved else 0
 
 
 @dataclass
@@ -64,11 +86,28 @@ class Ledger:
 
 
 class Party:
-    def __init__(self, index: int, program: Program, protection: Protection) -> None:
-        self.index, self.protection = index, protection
+    """One run of a program, under fresh keys.
+
+    Args:
+        saved: Its `model` after some rounds. An arbiter has None, and goes on from any round.
+        pins: Its site's key, and the sites with which alone it will share keys.
+    """
+
+    def __init__(
+        self,
+        index: int,
+        program: Program,
+        protection: Protection,
+        saved: Mapping[int, Arrays] | None = None,
+        pins: tuple[SiteKey, Peers] | None = None,
+    ) -> None:
+        self.index, self.protection, self._pins = index, protection, pins
+        self._saved = {} if saved is None else {0: {}, **saved}
+        self.round = 0  # The one that it is in or has finished. In set-up, the last of `saved`.
         # What its owner reads. None of it is sent.
         self.model: Arrays = {}
         self.metrics: dict[str, float] = {}
+        self.breaches: list[str] = []  # What it has let pass because of `insecure`.
         self.ledger = Ledger()
         self.on_progress: Callable[[float], None] = lambda share: None
         self._identity = Identity()
@@ -77,6 +116,11 @@ class Party:
         self._outbox: list[Relayed] = []
         self._message_counts: Counter[tuple[int, int]] = Counter()
         self._steps, self._paused = program(self), True
+
+    @property
+    def paused(self) -> bool:
+        """Whether it has finished set-up or its round."""
+        return self._paused
 
     @contextmanager
     def work(self, subtask: str, charge: str) -> Iterator[None]:
@@ -112,18 +156,38 @@ class Party:
         yield True
 
     def __call__(self, message: Message, context: Context) -> Message:
-        packet = unwrap(message.content)
-        reply = self._answer(read(packet, RelayRequest))
-        echo = {"run": packet.get("run"), "ask": packet.get("ask"), "node": context.node_id}
-        return Message(wrap(as_packet(reply) | echo), reply_to=message)
+        return reply_to(message, context, self.answer)
 
-    def _answer(self, request: RelayRequest) -> PartyKey | RelayReply:
+    def answer(self, packet: Packet) -> Packet:
+        request, run = read(packet, RelayRequest), Attempt(take(packet, "run", str))
         if request.hello:
-            return PartyKey(self._identity.public)
+            public = self._identity.public
+            proof = self._pins and self._pins[0].vouch(run, ROLES[self.index], public)
+            return as_packet(PartyKey(self.index, public, sorted(self._saved), proof))
         if not self._peers:
-            if request.peers[self.index : self.index + 1] != [self._identity.public]:
-                raise MessageError("foreign message: the roster lacks this party's key")
-            self._peers = request.peers
+            self._meet(request.peers, run)
+        elif request.begin:
+            if not self._paused and self._saved:
+                raise MessageError("foreign message: the last round has not ended")
+            self.round += 1
+        return as_packet(self._advance(request))
+
+    def _meet(self, peers: list[PartyKey], run: Attempt) -> None:
+        publics = [peer.public for peer in peers]
+        if publics[self.index : self.index + 1] != [self._identity.public]:
+            raise MessageError("foreign message: the roster lacks this party's key")
+        if self._pins:
+            if len(peers) > len(ROLES):
+                raise MessageError("foreign message: the roster has too many parties")
+            for role, peer in zip(ROLES, peers, strict=False):
+                self._pins[1].identify(run, role, peer.public, peer.proof)
+        self._peers, self.round = publics, last_common_round(peers)
+        if self._saved:
+            if self.round not in self._saved:
+                raise MessageError(f"foreign message: this party has not saved round {self.round}")
+            self.model = dict(self._saved[self.round])
+
+    def _advance(self, request: RelayRequest) -> RelayReply:
         for message in request.messages:
             channel = self._channel(message.party)
             opened = unseal(channel, message.sealed, self._subject(message.party, self.index))
@@ -136,7 +200,8 @@ class Party:
     def _channel(self, peer: int) -> bytes:
         if not 0 <= peer < len(self._peers):
             raise MessageError("foreign message: it names a party outside the run")
-        return self._identity.agree(self._peers[peer], b"letters")
+        # Parties that were told of different rounds to go on from share no key.
+        return self._identity.agree(self._peers[peer], b"messages in round %d" % self.round)
 
     def _subject(self, sender: int, receiver: int) -> bytes:
         """Messages are numbered, so a repeated, reflected or reordered one does not open."""

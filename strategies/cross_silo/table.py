@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...crypto.common import InputError
+from ..common import Record
 from . import psi
 from .arbitration import Floats
 from .party import GUEST, Party, Steps
@@ -21,6 +22,10 @@ class PartyTable:
     labels: NDArray[np.int64]  # 0 or 1. Empty at a party that has none.
 
 
+class HostColumns(Record):
+    count: int
+
+
 def held_out(count: int, share: float, seed: int) -> NDArray[np.bool_]:
     """The test rows. It needs no labels, so each party finds the same ones alone."""
     return np.random.default_rng([seed, 0]).permutation(count) < round(count * share)
@@ -29,7 +34,8 @@ def held_out(count: int, share: float, seed: int) -> NDArray[np.bool_]:
 def aligned(party: Party, table: PartyTable, seed: int, share: float) -> Steps[tuple[Floats, Any]]:
     """The features and labels of the training rows that both parties have."""
     rows = yield from psi.intersect(party, (yield from psi.share_key(party)), table.identifiers)
-    party.model["rows"] = rows
+    if not np.array_equal(party.model.setdefault("rows", rows), rows):
+        raise InputError("The two files have other ids in common than when the run started.")
     train = rows[~held_out(len(rows), share, seed)]
     if not len(rows):
         raise InputError(
@@ -42,6 +48,12 @@ def aligned(party: Party, table: PartyTable, seed: int, share: float) -> Steps[t
             "more rows, or lower task.test_share."
         )
     return table.features[train], labels
+
+
+def scored_rows(rows: NDArray[np.int64], share: float, seed: int) -> NDArray[np.int64]:
+    """Of the common rows, the held-out ones. If there are none, all."""
+    tested = held_out(len(rows), share, seed)
+    return rows[tested] if tested.any() else rows
 
 
 def spreads(variances: Floats, means: Floats) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..interface import ThreatModel
 
 SECURE_BITS = 2048
-_SERVER = "sealed letters"
+_SERVER = "sealed messages"
 _HONEST = "parties and a server that follow the protocol"
 _TRAFFIC = "the server sees who writes to whom, and how much"
 _IDS = "both parties learn the common ids, and how many distinct ids the other has"
@@ -31,9 +31,9 @@ _ENCRYPTED = {
             _IDS,
             "each party learns its own gradient for each batch",
             "the host's first gradient is one exact equation in the batch's labels for each of its "
-            "columns: it gives the label of a row that alone has a category, and below about 30 "
-            "rows a column it can determine every label of the batch",
-            "the guest learns each batch's loss",
+            "columns, so it gives the label of a row that alone has a category",
+            "the guest learns each batch's loss, the host's number of columns, and the host's part "
+            "of the logit of each row that is scored or predicted",
             "the arbiter learns each party's number of columns",
             _TRAFFIC,
         ),
@@ -47,6 +47,7 @@ _ENCRYPTED = {
         (
             _IDS,
             "the host learns which rows share a node, and such rows tend to share a label",
+            "the host learns which of its splits a row reaches when it is scored or predicted",
             "the guest learns the gradient sums in the host's bins, which can identify the rows of "
             "a small bin, and each row's side at the host's splits",
             _TRAFFIC,
@@ -83,7 +84,7 @@ def threat_model(application: str, key_bits: int | None = SECURE_BITS) -> Threat
         exposed = _EXPOSED[application]
         return replace(
             threats,
-            keys="only those that seal letters",
+            keys="only those that seal messages",
             collusion="none is needed",
             leaks=(exposed, _TRAFFIC),
             assumption=_HONEST,

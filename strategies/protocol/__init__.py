@@ -38,7 +38,7 @@ from .messages import (
     Welcome,
 )
 from .session_config import UNCOVERED_CALLS, RecordKeys, SessionConfig
-from .sites import PROOF_BYTES, File, PeerList, Peers, Site, SiteKey, new_site_key
+from .sites import PROOF_BYTES, Attempt, File, PeerList, Peers, Site, SiteKey, new_site_key
 from .witnesses import MOST_WITNESSES, open_report, testify
 
 __all__ = [
@@ -49,6 +49,7 @@ __all__ = [
     "ROLE",
     "UNCOVERED_CALLS",
     "Answer",
+    "Attempt",
     "Call",
     "Deal",
     "Dealt",

@@ -32,7 +32,14 @@ class Site(NamedTuple):
     role: str
 
 
-def _statement(session: SessionConfig, role: str, fresh: bytes) -> bytes:
+class Attempt(NamedTuple):
+    """What a site signs its fresh key for, where there is no `SessionConfig`."""
+
+    run: str
+    attempt: int = 0
+
+
+def _statement(session: SessionConfig | Attempt, role: str, fresh: bytes) -> bytes:
     # The terms need no signature: every agreed key depends on them.
     return to_bytes({"blindsum greeting 1": [session.run, session.attempt, role, fresh]})
 
@@ -74,7 +81,7 @@ class SiteKey:
         """What the other sites pin."""
         return f"{self.site.name} {self.site.role} {_PREFIX}{self.public.hex()}"
 
-    def vouch(self, session: SessionConfig, role: str, fresh: bytes) -> bytes:
+    def vouch(self, session: SessionConfig | Attempt, role: str, fresh: bytes) -> bytes:
         """Proof that the public key `fresh` is this site's, for this attempt and role alone."""
         key = Ed25519PrivateKey.from_private_bytes(self.secret)
         return self.public + key.sign(_statement(session, role, fresh))
@@ -147,7 +154,9 @@ class Peers:
             raise ConfigError(f"{where} lists no site")
         return cls(sites)
 
-    def identify(self, session: SessionConfig, role: str, fresh: bytes, proof: object) -> str:
+    def identify(
+        self, session: SessionConfig | Attempt, role: str, fresh: bytes, proof: object
+    ) -> str:
         """The name of the site that vouches for this fresh key."""
         if not isinstance(proof, bytes) or not (site := self.sites.get(proof[:KEY_BYTES])):
             raise MessageError(f"foreign key: a {role} is not among the pinned sites")

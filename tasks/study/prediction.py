@@ -50,6 +50,8 @@ def _load(model: File) -> tuple[ColumnEncoding, Arrays]:
         raise DataError(f"There is no model at {path}. Give the folder of a study that has ended.")
     try:
         arrays = safetensors.numpy.load_file(path)
+        if "guest.names" in arrays:
+            raise DataError(f"{path} is a vertical model. Give the host's rows too, as host=FILE.")
         if "encoding" not in arrays:
             raise DataError(f"{path} is not a model of a table, as task=csv trains.")
         encoding = msgspec.convert(json.loads(arrays.pop("encoding").tobytes()), ColumnEncoding)

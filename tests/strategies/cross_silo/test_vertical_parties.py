@@ -40,7 +40,9 @@ def unchanged(packet):
 
 
 def run_rounds(programs, bits=512, on_request=unchanged, on_reply=unchanged):
-    parties = [Recorded(i, program, Protection(bits)) for i, program in enumerate(programs)]
+    parties = [
+        Recorded(i, program, Protection(bits, insecure=True)) for i, program in enumerate(programs)
+    ]
 
     def node(message, context):
         message.content = wrap(on_request(unwrap(message.content)))
