@@ -80,7 +80,8 @@ def compiles_for(*features: str) -> bool:
         return False
     from numba.core import config, registry
 
-    _, _, found = registry.cpu_target.target_context.codegen().magic_tuple()
+    context: Any = registry.cpu_target.target_context
+    _, _, found = context.codegen().magic_tuple()
     enabled = {name[1:] for name in found.split(",") if name.startswith("+")}
     return enabled.issuperset(features) and not vars(config)["DISABLE_JIT"]
 
