@@ -110,6 +110,7 @@ def show_costs(
     notes = [
         f"Set-up is left out. Prices: {network.prices}." + " The cards are not priced." * bool(card)
     ]
+    notes += privacy_figures.notes(runs.values())
     for name, run in runs.items():
         figures = estimate(run, checked_rounds(run), network, target, card)
         notes += _warnings(name, run)

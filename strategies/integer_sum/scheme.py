@@ -70,7 +70,8 @@ class IntegerScheme(Scheme):
         return self.width(clients)
 
     def privacy_levels(self, clients: int) -> int:
-        return self.codec().levels(clients) if self.exact else super().privacy_levels(clients)
+        noisy = self.exact and type(self).client is IntegerScheme.client  # Another may add none.
+        return self.codec().levels(clients) if noisy else super().privacy_levels(clients)
 
     def check(self, terms: PublicParameters) -> None:
         self.secure_sum(terms)

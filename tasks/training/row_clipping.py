@@ -3,12 +3,14 @@
 import secrets
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..interface import DataError
 
@@ -35,11 +37,8 @@ def clipped_gradients(
         The tensors for the reply's ArrayRecord, by the names of the model's `state_dict`, and the
         entries for its MetricRecord.
     """
-    from opacus import GradSampleModule  # Slow to import.
-
     if not all(key in config for key in _KEYS):
         raise DataError('clipped_gradients needs a run with privacy={"unit": "row", ...}.')
-    check_model(model)
     clip, sampling = (float(config[key]) for key in _KEYS)
     draws = np.frombuffer(secrets.token_bytes(8 * rows), np.uint64)
     sample = torch.from_numpy(np.flatnonzero((draws >> 11) * 2.0**-53 < sampling))
@@ -47,22 +46,18 @@ def clipped_gradients(
     names = {name: tensor for name, tensor in named if tensor.requires_grad}
     trained = Counter(names.values())  # A tied tensor is sent, and counts, under each name.
     sums = {tensor: torch.zeros_like(tensor, dtype=torch.float32) for tensor in trained}
-    size, training = max(_MOST_VALUES // sum(map(Tensor.numel, trained)), 1), model.training
-    hooked = GradSampleModule(model.train(), loss_reduction="sum")
-    try:
+    size = max(_MOST_VALUES // sum(map(Tensor.numel, trained)), 1)
+    gpus = sorted({tensor.device.index for tensor in trained if tensor.is_cuda})
+    with _hooked(model) as hooked, torch.random.fork_rng(gpus), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Full backward hook is firing")
         # Under a known seed, one more row would change the dropout masks of all the others.
-        with torch.random.fork_rng(_gpus(model)), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Full backward hook is firing")
-            (torch if _gpus(model) else torch.default_generator).manual_seed(secrets.randbits(63))
-            for batch in sample.split(size) if len(sample) else ():
-                hooked.zero_grad(set_to_none=True)
-                if (each := losses(batch)).shape != batch.shape:
-                    raise DataError('losses must give one number a row. Use reduction="none".')
-                each.sum().backward()
-                _add_clipped(sums, trained, len(batch), clip)
-    finally:
-        hooked.zero_grad(set_to_none=True)
-        hooked.to_standard_module().train(training)
+        (torch if gpus else torch.default_generator).manual_seed(secrets.randbits(63))
+        for batch in sample.split(size) if len(sample) else ():
+            hooked.zero_grad(set_to_none=True)
+            if (each := losses(batch)).shape != batch.shape:
+                raise DataError('losses must give one number a row. Use reduction="none".')
+            each.sum().backward()
+            _add_clipped(sums, trained, len(batch), clip)
     reply = {
         name: sums[names[name]].cpu() if name in names else torch.zeros(tensor.shape)
         for name, tensor in model.state_dict().items()
@@ -71,24 +66,33 @@ def clipped_gradients(
     return reply, dict(zip(_KEYS, (clip, sampling), strict=True))
 
 
-def check_model(model: nn.Module) -> None:
-    from opacus import GradSampleModule
+@contextmanager
+def _hooked(model: nn.Module) -> Iterator[nn.Module]:
+    """The model in training, with Opacus's hooks, which leave each row's gradient."""
+    from opacus import GradSampleModule  # Slow to import.
     from opacus.validators import ModuleValidator
 
-    training = model.training
-    errors = ModuleValidator.validate(model.train()) + GradSampleModule.validate(model)
-    model.train(training)
-    mixing = [x for x in model.modules() if isinstance(x, nn.modules.batchnorm._BatchNorm)]
-    if errors or mixing:
-        reason = "BatchNorm mixes the rows of a batch" if mixing else str(errors[0])
-        raise DataError(
-            f"privacy=row cannot clip this model's gradients: {reason.partition('. ')[0]}. "
-            "opacus.validators.ModuleValidator.fix(model) replaces such layers."
-        )
-
-
-def _gpus(model: nn.Module) -> list[int]:
-    return sorted({tensor.device.index for tensor in model.parameters() if tensor.is_cuda})
+    before, hooked = {part: dict(vars(part)) for part in model.modules()}, None
+    try:
+        errors = ModuleValidator.validate(model.train()) + GradSampleModule.validate(model)
+        if any(isinstance(part, _BatchNorm) for part in before):
+            errors = ["BatchNorm mixes the rows of a batch"]
+        if errors:
+            raise DataError(
+                f"privacy=row cannot clip this model: {str(errors[0]).partition('. ')[0]}. "
+                "opacus.validators.ModuleValidator.fix(model) replaces such layers."
+            )
+        for part in before:
+            if vars(part).get("inplace"):  # The hooks forbid it.
+                vars(part)["inplace"] = False
+        yield (hooked := GradSampleModule(model, loss_reduction="sum"))
+    finally:
+        if hooked is not None:
+            hooked.zero_grad(set_to_none=True)
+            hooked.to_standard_module()
+        for part, attributes in before.items():
+            vars(part).clear()
+            vars(part).update(attributes)
 
 
 def _add_clipped(sums: dict[Any, Tensor], copies: Counter[Any], rows: int, clip: float) -> None:

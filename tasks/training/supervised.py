@@ -17,7 +17,7 @@ from .algorithms import ALGORITHMS
 from .local_round import LocalRound
 from .muon import Muon
 from .poisoning import Poisoner
-from .row_clipping import check_model, clipped_gradients
+from .row_clipping import clipped_gradients
 from .rows import PADDING, Rows
 
 _SCORING_BATCH = 250
@@ -277,8 +277,19 @@ class Supervised(Task):
         return Trained({name: to_array(sums[name]) for name in self._shared}, 1.0, metrics)
 
     def check_rows(self) -> list[int]:
-        check_model(self._model)
         rows = torch.as_tensor(np.concatenate([part[:3] for part in self._parts])[:3])
+        config = {"privacy-clip": 1.0, "privacy-sampling": 1.0}
+        try:
+            for count in {1, len(rows)}:  # No other axis can have both lengths.
+                with self._seeded():
+                    clipped_gradients(
+                        self._model, lambda at: self._row_losses(rows[at]), count, config
+                    )
+        except RuntimeError as error:
+            reason = str(error).partition("\n")[0].partition(". ")[0]
+            raise DataError(
+                f"Opacus cannot give this model's gradients by row: {reason}."
+            ) from None
         with self._seeded(), torch.no_grad():
             self._model.eval()
             alone, together = self._row_losses(rows[:1])[0], self._row_losses(rows)[0]

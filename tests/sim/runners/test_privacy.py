@@ -1,14 +1,20 @@
 """`privacy` on `secure_mean`, `run` and the commands."""
 
 import csv
+import re
+from pathlib import Path
 
+import flwr.app
 import numpy as np
 import pytest
 import torch
+from flwr.clientapp import ClientApp
+from flwr.serverapp.strategy import FedAvg
 from torch import nn
 
-from blindsum.sim import report, run, secure_mean
+from blindsum.sim import LocalGrid, report, run, secure_mean
 from blindsum.sim.cli.main import main
+from blindsum.strategies import SecureAggregation, secure_mod
 from blindsum.tasks import TorchTask, clipped_gradients
 
 CLIENT = {"unit": "client", "epsilon": 8, "delta": 1e-5, "clip": 0.5}
@@ -134,7 +140,10 @@ def one_by_one(model, inputs, targets, clip):
 
 
 def test_clipped_gradients_are_those_of_one_row_at_a_time():
-    model, (inputs, targets) = nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 2)), rows()
+    model, (inputs, targets) = (
+        nn.Sequential(nn.Linear(4, 5), nn.ELU(1, True), nn.Linear(5, 2)),
+        rows(),
+    )
     inputs[7] = torch.nan
 
     def losses(batch):
@@ -144,7 +153,8 @@ def test_clipped_gradients_are_those_of_one_row_at_a_time():
     sums, metrics = clipped_gradients(model.eval(), losses, 60, config)
     found = nn.utils.parameters_to_vector(sums.values())
     assert torch.allclose(found, one_by_one(model, inputs, targets, 1.0), atol=1e-4)
-    assert metrics == config and not model.training
+    assert metrics == config and not model.training and model[1].inplace
+    assert vars(model[0]).keys() == vars(nn.Linear(1, 1)).keys()
 
 
 def test_rows_are_sampled_in_secret_at_the_rate():
@@ -173,6 +183,21 @@ def test_a_round_under_row_is_a_step_of_dp_sgd_on_the_pooled_rows(tmp_path):
     found = torch.cat([saved["weight"].flatten(), saved["bias"]])
     start = nn.utils.parameters_to_vector(model.parameters())
     assert torch.allclose(found, start - 3 * one_by_one(model, *data, 0.6) / 60, atol=1e-3)
+
+
+def test_the_manuals_flower_app_learns():
+    page = (Path(__file__).parents[3] / "docs/privacy.md").read_text("utf-8")
+    app, (inputs, targets) = ClientApp(mods=[secure_mod]), rows(600)
+    names = vars(flwr.app) | {"SecureAggregation": SecureAggregation, "FedAvg": FedAvg, "app": app}
+    names |= {"make_model": lambda: nn.Linear(4, 2), "cross_entropy": nn.functional.cross_entropy}
+    names["load_rows"] = lambda context: [
+        x[context.node_config["partition-id"] :: 3] for x in (inputs, targets)
+    ]
+    exec(re.search(r"(?s)```python\n(from blindsum.tasks.*?)```", page)[1], names)
+    initial = flwr.app.ArrayRecord({"weight": torch.zeros(2, 4), "bias": torch.zeros(2)})
+    with LocalGrid(app, 3) as grid:
+        model = names["strategy"].start(grid, initial, 8).arrays.to_torch_state_dict()
+    assert (nn.functional.linear(inputs, **model).argmax(1) == targets).float().mean() > 0.7
 
 
 class Centred(nn.Linear):
