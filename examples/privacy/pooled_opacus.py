@@ -23,20 +23,22 @@ def rows(train: bool) -> TensorDataset:
 def accuracy(train: TensorDataset, test: TensorDataset, seed: int) -> float:
     torch.manual_seed(seed)
     model = nn.Linear(784, 10)
-    model, optimizer, loader = PrivacyEngine().make_private_with_epsilon(
+    model, optimizer, loss, _ = PrivacyEngine().make_private_with_epsilon(
         module=model,
         optimizer=torch.optim.SGD(model.parameters(), lr=4),
+        criterion=nn.CrossEntropyLoss(),
         data_loader=DataLoader(train, batch_size=1200),
         target_epsilon=8,
         target_delta=1e-5,
         epochs=8,
         max_grad_norm=1,
+        grad_sample_mode="ghost",
     )
-    for _ in range(8):
-        for images, labels in loader:
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(model(images), labels).backward()
-            optimizer.step()
+    for _ in range(400):
+        images, labels = train[torch.rand(len(train)) < 0.02]  # As its loader does, but faster.
+        optimizer.zero_grad()
+        loss(model(images), labels).backward()
+        optimizer.step()
     images, labels = test.tensors
     return (model(images).argmax(1) == labels).float().mean().item()
 
