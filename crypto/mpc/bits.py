@@ -127,5 +127,5 @@ def any_negative(party: ShareParty, *shares: wide.Numbers) -> Program[Words]:
 
 def _side_by_side(fields: Words, rows: int, width: int) -> Words:
     """The rows' fields of `width` bits in one word for each column, the first row's lowest."""
-    shifts = np.arange(0, rows * width, width, np.uint64)[:, None]
+    shifts = np.arange(0, rows * width, width, dtype=np.uint64)[:, None]
     return np.bitwise_or.reduce(fields.reshape(rows, -1) << shifts)
