@@ -193,8 +193,12 @@ class Masking:
                 f"Opening takes one share from each of {servers} servers, numbered from 0, "
                 f"but these came from {sorted(senders)}."
             )
+        return self.signed(result)
+
+    def signed(self, words: np.ndarray) -> np.ndarray:
+        """The integers that these words stand for in the ring. It overwrites them."""
         spare = 8 * self.word.itemsize - self.bits
-        signed = result.view(f"<i{self.word.itemsize}")
+        signed = words.view(f"<i{self.word.itemsize}")
         if spare:
             signed <<= spare
             signed >>= spare

@@ -13,6 +13,10 @@ from .exit_status import report
 _COMMANDS = {
     "run": ("[-m] [KEY=VALUE ...]", "Train under one scheme. -m sweeps over a,b,c values."),
     "compare": ("['schemes=[A,B]'] [KEY=VALUE ...]", "Train under each scheme, then tabulate."),
+    "audit": (
+        "['schemes=[A,B]'] [inversion_steps=N] [KEY=VALUE ...]",
+        "Show what each party can recover of the data.",
+    ),
     "cost": ("DIR... [network=NET] [accelerator=CARD] [target=0.9]", "Project time and money."),
     "report": ("DIR... [out=DIR] [network=NET] [target=0.9]", "Write an HTML page and tables."),
     "reproduce": ("[NAME...] [budget=paper] [out=DIR]", "Set our figures beside a paper's."),

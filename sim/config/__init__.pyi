@@ -1,4 +1,5 @@
 from .app_plan import AppPlan
+from .attack import Attack
 from .composition import (
     GROUPS,
     PACKAGE,
@@ -25,6 +26,7 @@ __all__ = [
     "PACKAGE",
     "ROUNDS",
     "AppPlan",
+    "Attack",
     "Config",
     "Plan",
     "Problems",

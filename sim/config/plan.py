@@ -24,6 +24,7 @@ from ..cost import Figures
 from ..engine import (
     Engine,
     Simulation,
+    Train,
     When,
     check_engine,
     clear_total,
@@ -174,11 +175,13 @@ class Plan:
         Attack.of(self.config).poison(task)
         return task
 
-    def simulation(self, task: Task, terms: PublicParameters, engine: Engine) -> Simulation:
+    def local_training(self, task: Task) -> Train:
+        if (privacy := self.terms.privacy) and privacy.unit == "row":
+            return partial(_clipped_gradients, task, privacy.row_settings)
+        return partial(_train_on_copy, task)
+
+    def simulation(self, train: Train, terms: PublicParameters, engine: Engine) -> Simulation:
         """`terms` are these with the task's layout."""
-        train = partial(_train_on_copy, task)
-        if terms.privacy and terms.privacy.unit == "row":
-            train = partial(_clipped_gradients, task, terms.privacy.row_settings)
         steady = self.sampled == self.config["clients"] and not self.config["dropout"]
         transforms = Attack.of(self.config).transforms
         return Simulation(self.scheme, terms, train, self.sampled, steady, engine, transforms)

@@ -1,3 +1,5 @@
 from .suite import check_scheme
+from .tap import Exchange, Tap
+from .traffic import fields
 
-__all__ = ["check_scheme"]
+__all__ = ["Exchange", "Tap", "check_scheme", "fields"]

@@ -6,7 +6,7 @@ from .cpu_time import timed_round
 from .local_grid import LocalGrid
 from .projection import BYTES, Projection, in_turns, looks_long
 from .ray_grid import RayGrid, check_engine
-from .simulation import Engine, Metered, RoundResult, Simulation, State, When, quiet
+from .simulation import Engine, Metered, RoundResult, Simulation, State, Train, When, quiet
 from .single_round import count_exchanges, one_round, secure_mean
 from .totals import clear_total, secure_total
 
@@ -23,6 +23,7 @@ __all__ = [
     "RoundResult",
     "Simulation",
     "State",
+    "Train",
     "When",
     "check_engine",
     "clear_total",

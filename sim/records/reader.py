@@ -18,7 +18,7 @@ CONFIG, ROUNDS, SUMMARY = "config.yaml", "rounds.jsonl", "summary.json"
 _MOST_BYTES = 1 << 28
 
 
-def _text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is not a file.")
@@ -57,7 +57,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 def read_rounds(folder: Path) -> list[dict[str, Any]]:
     """A last line that a crash cut short is left out."""
     path = folder / ROUNDS
-    *lines, last = _text(path).split("\n") if path.exists() else [""]
+    *lines, last = read_text(path).split("\n") if path.exists() else [""]
     rows = [_record(line, f"{path}, line {n},") for n, line in enumerate(lines, 1) if line.strip()]
     try:
         return [*rows, _record(last, path)]
@@ -71,7 +71,7 @@ class Run(dict[str, Any]):
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
         path = self.folder / SUMMARY
-        super().__init__(_record(_text(path), path))
+        super().__init__(_record(read_text(path), path))
         if type(self.get("format")) is not int:
             raise InputError(f"{path} is not the summary of a blindsum run: it has no format.")
         if self["format"] > FORMAT:

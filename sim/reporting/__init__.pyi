@@ -1,8 +1,9 @@
 from . import tracking
-from .chart import Axis, Chart, Panel, Point, Series, png
+from .chart import Axis, Chart, Panel, Point, Series, literal, png
 from .cost_estimate import estimate, estimate_costs
 from .formats import comma_separated, latex, markdown, show
 from .html_report import report
+from .report_tables import audit_table
 from .run_charts import curves, epsilon_curve
 from .run_tables import show_costs, show_runs
 from .table import MEASURED, PAPER, PROJECTED, Column, Style, Table, Value, cell_text
@@ -21,6 +22,7 @@ __all__ = [
     "Style",
     "Table",
     "Value",
+    "audit_table",
     "cell_text",
     "comma_separated",
     "curves",
@@ -28,6 +30,7 @@ __all__ = [
     "estimate",
     "estimate_costs",
     "latex",
+    "literal",
     "markdown",
     "money",
     "png",

@@ -61,7 +61,7 @@ class Chart:
 
 def png(chart: Chart) -> bytes:
     figure, image = _figure(chart), io.BytesIO()
-    figure.suptitle(_literal(chart.title))
+    figure.suptitle(literal(chart.title))
     figure.savefig(image, format="png", dpi=120)
     return image.getvalue()
 
@@ -78,13 +78,13 @@ def svg(chart: Chart) -> bytes:
     return image.getvalue()
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """Matplotlib would read $ as mathematics, and hide a label that starts with _."""
     return " " * text.startswith("_") + printable(text).replace("$", r"\$")
 
 
 def _short(label: str) -> str:
-    return _literal("\n".join(textwrap.wrap(label, 45, max_lines=3, placeholder=" ...")))
+    return literal("\n".join(textwrap.wrap(label, 45, max_lines=3, placeholder=" ...")))
 
 
 def _figure(chart: Chart) -> Figure:
@@ -95,7 +95,7 @@ def _figure(chart: Chart) -> Figure:
     # A label has one look in all the panels.
     labels = list(dict.fromkeys(one.label for panel in chart.panels for one in panel.series))
     for place, panel in enumerate(chart.panels, 1):
-        axes = figure.add_subplot(1, len(chart.panels), place, title=_literal(panel.title))
+        axes = figure.add_subplot(1, len(chart.panels), place, title=literal(panel.title))
         axes.set(xlabel=_short(panel.x.label), ylabel=_short(panel.y.label))
         if panel.y.log:
             axes.set_yscale("log")

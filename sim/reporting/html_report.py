@@ -4,20 +4,34 @@ import base64
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 
 from ...crypto.common import ConfigError
 from ...strategies.common import check_number
 from ..cost import Network
-from ..records import check_folder, checked_rounds, make_folder, named_runs, write_whole
+from ..records import (
+    check_folder,
+    checked_rounds,
+    find_audits,
+    make_folder,
+    named_runs,
+    write_whole,
+)
 from . import formats, report_tables, run_charts
 from .chart import Chart, svg
 from .cost_estimate import estimate
 from .groups import studies
 from .table import Table
 
-_Section = tuple[str, list[Table | Chart]]  # Its heading and its parts.
+
+class _Picture(NamedTuple):
+    title: str
+    png: str  # In base 64.
+
+
+_Section = tuple[str, list[Table | Chart | _Picture]]  # Its heading and its parts.
 
 
 def report(
@@ -62,6 +76,12 @@ def report(
         frontier = run_charts.frontier(groups, whole, sites.name)
         parts = [results, run_charts.by_epsilon(groups), curves, stages, costs, frontier]
         sections.append((study.task, [part for part in parts if part]))
+    audits = list(find_audits(*folders, beside=[run.folder for run in runs.values()]))
+    for audit, suffix in zip(audits, _suffixes([x.folder.name for x in audits]), strict=True):
+        table = tables[f"audit{suffix}"] = report_tables.audit_table(audit.entries)
+        image = base64.b64encode(audit.picture or b"").decode()
+        pictures = [_Picture("Training data, and what each view gave", image)] * bool(image)
+        sections.append((f"Audit in {audit.folder.name}", [table, *pictures]))
     tables |= {"threats": report_tables.threats(runs), "runs": report_tables.inventory(runs, found)}
     sections.append(("All runs", [tables["threats"], tables["runs"]]))
 

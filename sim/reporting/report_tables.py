@@ -1,9 +1,10 @@
 """The tables of a report, whose rows are means over seeds."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ..cost import Network
-from ..records import Run
+from ..records import AuditEntry, Run
 from . import privacy_figures
 from .groups import Estimates, Group, TaskRuns, mean
 from .table import MEASURED, PROJECTED, Cell, Column, Table, Value
@@ -152,3 +153,34 @@ def inventory(runs: Mapping[str, Run], studies: Sequence[TaskRuns]) -> Table:
     ]
     columns = [Column(key.replace("_", " ")) for key in titles]
     return Table("Runs", columns, rows, ["Only finished runs count in the other tables."])
+
+
+def audit_table(entries: Sequence[AuditEntry]) -> Table:
+    """A row for each view, a column for each method, and the highest floor of each beneath."""
+    views: dict[tuple[str, str, bool, str], dict[str, float]] = {}
+    floors: dict[str, float] = {}
+    for x in entries:
+        key = x.scheme, x.view, x.outside_threat_model, x.opens
+        views.setdefault(key, {})[x.method] = x.recovered
+        floors[x.method] = max(x.floor, floors.get(x.method, 0))
+    outside = {x.method for x in entries if x.outside_threat_model}
+    methods = sorted(floors, key=outside.__contains__)
+    rows: list[list[Any]] = [
+        [scheme, view + " *" * marked, opens, *map(found.get, methods)]
+        for (scheme, view, marked, opens), found in views.items()
+    ]
+    rows.append(["unrelated data", "", "", *map(floors.get, methods)])
+    notes = [
+        "A method that fails proves nothing: a better one may succeed. The picture holds training "
+        "data, so share it only as you would share that.",
+        "dense layer and inversion: the share of one client's rows that were recovered. label "
+        "counts and membership: 0% is a guess, and 100% is exact. A dash: it does not apply.",
+    ]
+    if outside:
+        notes.append(
+            "* Outside the threat model: the server chooses the weights. imprint is the share of "
+            "all the clients' rows that it recovers from their sum."
+        )
+    columns = [Column(name.replace("_", " "), "{:.0%}") for name in methods]
+    titles = map(Column, ("scheme", "view", "opens"))
+    return Table("What each view gives away", [*titles, *columns], rows, notes)

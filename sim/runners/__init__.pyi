@@ -1,4 +1,5 @@
-from .comparison import compare, slug
+from .comparison import compare, configure, execute_all, slug
+from .study import choose_solver
 from .training import execute, run
 
-__all__ = ["compare", "execute", "run", "slug"]
+__all__ = ["choose_solver", "compare", "configure", "execute", "execute_all", "run", "slug"]

@@ -138,7 +138,7 @@ class _TrainingJob(Job):
         terms = replace(self._terms, projected=self._projected)
         threads, gpu = config["task"].get("threads") or 1, self._task.device.startswith("cuda")
         engine = Engine(config["engine"], [self._task.warm_up], threads, gpu)
-        simulation = self._plan.simulation(self._task, terms, engine)
+        simulation = self._plan.simulation(self._plan.local_training(self._task), terms, engine)
         more = self._plan.spent + ([self._projection.setup] if self._projection else [])
         due = 0.0
 

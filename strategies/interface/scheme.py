@@ -228,6 +228,14 @@ class Scheme(ABC):
         """A party's answer to `Round.consult`. `seat.notes` lasts through a round's requests."""
         raise NotImplementedError
 
+    def _open_upload(self, round_: Round, seats: Mapping[int, PartyContext]) -> Mean | None:
+        """For an audit: the update of a round with one upload, opened with these parties' keys.
+
+        The round gives the recorded replies, whatever it is asked. A scheme needs this only if its
+        own `collect`, with the `serve` of these parties, opens less than their keys can.
+        """
+        return None
+
     def block(self, terms: PublicParameters) -> Block | None:
         """The cipher's unit of work, if it is slow enough to offer `execution=projected`."""
         return None

@@ -7,7 +7,8 @@ clients' models current.
 
 from .coordinator import Coordinator, Hooks, Outcome, Resumed, RoundRequest
 from .legacy import run_legacy, secure_server_app
-from .model_sync import RoundTotals
+from .model_sync import RoundTotals, ServerModelSync
+from .round import LiveRound
 from .secure_grid import SecureGrid
 from .settings import check_security, check_transforms, new_run
 from .strategy import SecureAggregation
@@ -16,12 +17,14 @@ from .transport import Transport
 __all__ = [
     "Coordinator",
     "Hooks",
+    "LiveRound",
     "Outcome",
     "Resumed",
     "RoundRequest",
     "RoundTotals",
     "SecureAggregation",
     "SecureGrid",
+    "ServerModelSync",
     "Transport",
     "check_security",
     "check_transforms",

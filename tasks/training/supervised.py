@@ -147,6 +147,11 @@ class Supervised(Task):
         per_pass = math.ceil(rows / recipe.batch_size) - lone
         return per_pass, recipe.steps or recipe.epochs * per_pass
 
+    def summed_rate(self, client: int) -> float:
+        """The learning rates of a client's steps in the first round, added up."""
+        steps = self._lengths(client)[1]
+        return sum(self._recipe.rate(step, steps) for step in range(steps))
+
     def _batches(self, client: int, round_: int) -> Iterator[Tensor]:
         """A round takes up the client's shuffled passes where the round before it stopped."""
         rows, size = self._parts[client], self._recipe.batch_size

@@ -1,7 +1,7 @@
 """Falkor's coordinator, which takes the uploads and leads the servers. It holds no key."""
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
 
@@ -17,6 +17,7 @@ from ...scheme import (
     Mean,
     MessageError,
     Packet,
+    PartyContext,
     Round,
     SkippedError,
     log,
@@ -25,7 +26,7 @@ from ...scheme import (
 )
 from .funnel import FunnelTree, LocalFunnel
 from .messages import Adopt, Agenda, Moments, Open, Parts, Recall, given
-from .plan import FalkorPlan, Settings
+from .plan import FalkorPlan, Settings, shared_key
 from .relay import Relay
 
 
@@ -139,6 +140,22 @@ class FalkorAggregator(Aggregator):
             )
             return 0, {"optimizer_restarts": 1.0}
         return after, {}
+
+
+def unmask_one(plan: FalkorPlan, round_: Round, seats: Mapping[int, PartyContext]) -> Mean | None:
+    """For an audit: a client's update, with the keys of all the servers and not the dealer."""
+    if plan.solves or not all(server in seats for server in plan.servers):
+        return None
+    uploads: dict[int, Parts] = {}
+    round_.ask({}, lambda slot, reply: uploads.update({slot: read(reply, Parts)}), upload=True)
+    ((slot, upload),), agenda = uploads.items(), _agenda(round_)
+    keys = [shared_key(seats[server], slot, round_.transcript) for server in plan.servers]
+    masks = ([-x for x in plan.row_mask(key, agenda.length)] for key in keys)
+    row = wide.add(wide.unpack(upload.row, agenda.length), *masks)
+    weight, _ = plan.quotients(agenda.extras).read_sum(row[agenda.weight_at :])
+    batches = zip(plan.maskings, _words(plan, slot, upload.vectors), strict=True)
+    sums = (masking.signed(words - masking.mask_sum(keys)) for masking, words in batches)
+    return Mean(plan.decode(chain.from_iterable(map(split, sums)), weight, checked=False), [])
 
 
 def _refuse_large(

@@ -315,11 +315,11 @@ class FalkorPlan:
             )
         return weight
 
-    def decode(self, sums: Pieces, weight: Fraction) -> Floats:
+    def decode(self, sums: Pieces, weight: Fraction, checked: bool = True) -> Floats:
         """The mean, from the opened sums."""
         layout, most = self.terms.layout, self.max_weight
         if self.terms.privacy:  # Each client weighs 1.
             return self._noisy.decode(sums, round(weight), self.turn, None)
-        if not weight or (layout.count and not most / 2**self._span <= weight <= most):
+        if not weight or (checked and layout.count and not most / 2**self._span <= weight <= most):
             raise out_of_range(most, self._span)
         return self._quantization.decode(sums, float(weight), layout.dtype)

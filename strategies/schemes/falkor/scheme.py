@@ -1,6 +1,6 @@
 """Falkor: a client adds a mask for each server, and the servers compute on shares of the sum."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -13,16 +13,18 @@ from ...scheme import (
     Client,
     ConfigError,
     ErrorBound,
+    Mean,
     Packet,
     PartyContext,
     PublicParameters,
+    Round,
     RoundId,
     Scheme,
     Step,
     ThreatModel,
     Update,
 )
-from .coordinator import FalkorAggregator
+from .coordinator import FalkorAggregator, unmask_one
 from .funnel import serve_funnel
 from .helpers import FalkorServer, deal
 from .messages import Parts
@@ -159,6 +161,9 @@ class Falkor(Settings, Scheme):
 
     def known_parties(self, terms: PublicParameters, client: int) -> Iterable[int]:
         return ()
+
+    def _open_upload(self, round_: Round, seats: Mapping[int, PartyContext]) -> Mean | None:
+        return unmask_one(FalkorPlan(self, round_.terms, round_.turn), round_, seats)
 
     def serve(self, seat: PartyContext, turn: RoundId, request: Packet) -> Body:
         plan = FalkorPlan(self, seat.terms, turn)

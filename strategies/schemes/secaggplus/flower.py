@@ -10,6 +10,7 @@ from typing import Any, NoReturn, cast
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, Metadata, RecordDict
 from flwr.client.mod import secaggplus_mod
+from flwr.client.mod.secure_aggregation.secaggplus_mod import SecAggPlusState
 from flwr.common import (
     Code,
     FitIns,
@@ -20,12 +21,16 @@ from flwr.common import (
     ndarrays_to_parameters,
     parameters_to_ndarrays,
 )
+from flwr.common.secure_aggregation.crypto.shamir import combine_shares
+from flwr.common.secure_aggregation.crypto.symmetric_encryption import generate_shared_key
+from flwr.common.secure_aggregation.quantization import dequantize
 from flwr.common.secure_aggregation.secaggplus_constants import (
     RECORD_KEY_CONFIGS,
     RECORD_KEY_STATE,
     Key,
     Stage,
 )
+from flwr.common.secure_aggregation.secaggplus_utils import pseudo_rand_gen
 from flwr.compat.common.recorddict_compat import fitres_to_recorddict
 from flwr.server import LegacyContext
 from flwr.server.compat.grid_client_proxy import GridClientProxy
@@ -34,6 +39,7 @@ from flwr.server.workflow import SecAggPlusWorkflow
 from flwr.server.workflow.constant import MAIN_CONFIGS_RECORD, MAIN_PARAMS_RECORD
 from flwr.server.workflow.constant import Key as WorkflowKey
 from flwr.serverapp import Grid
+from flwr.supercore.primitives.asymmetric import bytes_to_private_key, bytes_to_public_key
 
 from ....crypto.encoding import Floats
 from ...scheme import (
@@ -184,3 +190,29 @@ def aggregate(round_: Round, on_upload: Callable[[int, Packet], None], **setting
     if strategy.mean is None:
         raise SkippedError("too many of one client's neighbours dropped out for SecAgg+ to unmask")
     return strategy.mean
+
+
+def unmask_one(round_: Round, states: Iterable[Packet]) -> Floats | None:
+    """For an audit: a client's update, if enough neighbours give up their shares of its secrets."""
+    stages: list[dict[int, Packet]] = [{}, {}, {}, {}]  # The report, then Flower's first three.
+    for replies in stages:
+        round_.ask({}, replies.__setitem__, upload=replies is stages[-1])
+    _, keys, shared, ((slot, upload),) = *stages[:-1], stages[-1].items()
+    node, held = _FIRST_NODE + slot, [SecAggPlusState(**state) for state in states]
+    held = [state for state in held if node in state.sk1_share_dict]
+    if not held or len(held) < held[0].threshold:
+        return None
+    words = [bytes_to_ndarray(part) for part in upload["flower"][Key.MASKED_PARAMETERS]]
+    secret = bytes_to_private_key(combine_shares([state.sk1_share_dict[node] for state in held]))
+    seeds = [(1, combine_shares([state.rd_seed_share_dict[node] for state in held]))]
+    for other in shared[slot]["flower"][Key.DESTINATION_LIST]:
+        public = bytes_to_public_key(keys[other - _FIRST_NODE]["flower"][Key.PUBLIC_KEY_1])
+        seeds.append((1 if node > other else -1, generate_shared_key(secret, public)))
+    settings = held[0]
+    for sign, seed in seeds:
+        masks = pseudo_rand_gen(seed, settings.mod_range, [part.shape for part in words])
+        words = [
+            (x - sign * mask) % settings.mod_range for x, mask in zip(words, masks, strict=True)
+        ]
+    (values,) = dequantize(words[1:], settings.clipping_range, settings.target_range)
+    return values * settings.target_range / words[0]

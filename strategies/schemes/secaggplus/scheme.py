@@ -1,7 +1,7 @@
 """Flower's own SecAgg+ as a baseline. This adds only the checks that keep its mean right."""
 
 import importlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Annotated, ClassVar
@@ -207,6 +207,13 @@ class SecAggPlus(Scheme):
 
     def known_parties(self, terms: PublicParameters, client: int) -> Iterable[int]:
         return ()
+
+    def _open_upload(self, round_: Round, seats: Mapping[int, PartyContext]) -> Mean | None:
+        from . import flower
+
+        states = [seat.notes["state"] for seat in seats.values() if "state" in seat.notes]
+        values = flower.unmask_one(round_, states)
+        return None if values is None else Mean(values, [])
 
     def warm_up(self) -> None:
         importlib.import_module(".flower", __package__)
