@@ -132,17 +132,24 @@ def operations(store: Store, case: Case) -> Result:
 def keys(store: Store, case: Case) -> Result:
     """The sizes of what FLHHE's dealer hands out."""
 
-    def work() -> dict[str, int]:
-        dealer = Dealer(params := Flhhe(case["clients"]))
+    params = Flhhe(case["clients"], case["scheme.output"], case.get("scheme.small_ring"))
+
+    def work() -> dict[str, int | None]:
+        dealer = Dealer(params)
         key, encrypted = dealer.enrol(0)
-        relinear, rotation = params.parse(dealer.evaluation_keys(), EVALUATION_KEYS, "keys").parts
+        sizes = list(
+            map(len, params.parse(dealer.evaluation_keys(), EVALUATION_KEYS, "keys").parts)
+        )
         _, symmetric, secret = params.parse(key.to_bytes(), CLIENT_KEY, "key").parts
         return {
-            "relinearisation_bytes": len(relinear),
-            "rotation_bytes": len(rotation),
+            # BFV's two, then those of CKKS, and then the switching keys.
+            "relinearisation_bytes": sum(sizes[0:4:2]),
+            "rotation_bytes": sum(sizes[1:4:2]),
+            "switching_bytes": sum(sizes[4:]) or None,
+            "evaluation_bytes": sum(sizes),
             "secret_bytes": len(secret),
             "symmetric_bytes": len(symmetric),
             "encrypted_bytes": len(encrypted),
         }
 
-    return Result().add(MEASURED, store.measure("keys", case["clients"], work))
+    return Result().add(MEASURED, store.measure("keys", repr(params), work))

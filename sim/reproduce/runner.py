@@ -7,7 +7,7 @@ from typing import Any
 from ...crypto.common import on_device
 from ..records import make_folder, write_whole
 from ..reporting import latex, markdown, png
-from . import kernels, rounds, runs
+from . import kernels, precision, rounds, runs
 from .experiment import Case, Experiment
 from .sheet import Sheet
 from .store import Result, Store
@@ -21,6 +21,7 @@ KINDS: dict[str, Callable[[Store, Case], Result]] = {
     "operations": kernels.operations,
     "exponents": kernels.exponents,
     "keys": kernels.keys,
+    "mean": precision.mean,
 }
 
 

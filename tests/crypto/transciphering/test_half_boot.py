@@ -197,7 +197,7 @@ def test_the_real_moduli_are_within_the_published_bounds(monkeypatch):
     params = Flhhe(3, "ckks")
     lattices = [params.bfv, params.ckks.lattice, params.ckks.wide, params.shared]
     assert all(x.ring == 32768 and sum(x.prime_bits) <= 868 and not x.insecure for x in lattices)
-    # Lattigo's 128-bit set for this ring has a secret of weight 32 under 96 bits or more.
+    # Lattigo's 128-bit set for this ring has a secret of weight 32 under 96 bits.
     assert sum(params.ckks.narrow.prime_bits[:-1]) <= 96 and half_boot.WEIGHT >= 32
 
 

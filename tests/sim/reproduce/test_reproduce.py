@@ -221,3 +221,16 @@ def test_counted_masks_follow_theorem_2(tmp_path):
     for name, expected in (("single_masks", 15), ("double_masks", 11.8), ("tie_dropout", 0.408)):
         assert figures[f"theorem_{name}"].number == pytest.approx(expected, rel=0.01)
         assert figures[name].number == pytest.approx(expected, rel=0.05)
+
+
+def test_flhhes_keys_and_error_are_measured_on_the_way_into_ckks(tmp_path):
+    small = {"scheme.small_ring": 1024, "insecure": True}
+    sheet = reproduce(Experiment.load("flhhe/table2", "quick"), tmp_path, small)
+    bfv, ckks = (sheet.ours((row,), "rotation").number for row in ("flhhe", "flhhe-ckks"))
+    # A seeded key has a polynomial on all 7 primes for each of the 6 that hold data.
+    assert bfv == pytest.approx(4 * 6 * 7 * 1024 * 8, rel=0.05) and ckks > 10 * bfv
+
+    experiment = narrowed("flhhe/precision", scheme=["flhhe-ckks"])
+    sheet = reproduce(experiment, tmp_path, small | {"task": "digits", "clients": 3})
+    error, bound = (sheet.ours(("flhhe-ckks",), x).number for x in ("over the range", "its bound"))
+    assert bound / 20 < error < bound < 3e-5
