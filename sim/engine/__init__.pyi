@@ -4,7 +4,7 @@ from .app_simulation import AppRound, AppSimulation
 from .clipping import unasked_clipping
 from .cpu_time import timed_round
 from .local_grid import LocalGrid
-from .projection import BYTES, Projection, in_turns, looks_long
+from .projection import BYTES, Projection, in_turns, rough_seconds
 from .ray_grid import RayGrid, check_engine
 from .simulation import Engine, Metered, RoundResult, Simulation, State, Train, When, quiet
 from .single_round import count_exchanges, one_round, secure_mean
@@ -30,9 +30,9 @@ __all__ = [
     "count_exchanges",
     "flower",
     "in_turns",
-    "looks_long",
     "one_round",
     "quiet",
+    "rough_seconds",
     "secure_mean",
     "secure_total",
     "timed_round",

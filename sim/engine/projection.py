@@ -92,11 +92,10 @@ def in_turns(seconds: dict[str, float], clients: int) -> float:
     return clients * (seconds["encrypt"] + seconds["offline"]) + once
 
 
-def looks_long(scheme: Scheme, terms: PublicParameters, uploads: int) -> bool:
+def rough_seconds(scheme: Scheme, terms: PublicParameters, uploads: int) -> float:
+    """The cipher's work for so many uploads, at the pace that the scheme declares."""
     block = scheme.block(terms)
-    return bool(
-        block and math.ceil(terms.layout.count / block.values) * block.seconds * uploads > 30
-    )
+    return math.ceil(terms.layout.count / block.values) * block.seconds * uploads if block else 0
 
 
 def _clear_bytes(scheme: Scheme, clients: int) -> float:

@@ -132,7 +132,7 @@ def operations(store: Store, case: Case) -> Result:
 def keys(store: Store, case: Case) -> Result:
     """The sizes of what FLHHE's dealer hands out."""
 
-    params = Flhhe(case["clients"], case["scheme.output"], case.get("scheme.small_ring"))
+    params = Flhhe(case["clients"], case.get("scheme.output", "bfv"), case.get("scheme.small_ring"))
 
     def work() -> dict[str, int | None]:
         dealer = Dealer(params)

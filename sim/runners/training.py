@@ -15,7 +15,7 @@ from .. import cross_silo
 from ..common import duration, progress, say
 from ..config import Config, Plan, Sourced, complete, compose, is_study
 from ..cost import Figures, Network
-from ..engine import Engine, Projection, RoundResult, State, looks_long
+from ..engine import Engine, Projection, RoundResult, State, rough_seconds
 from ..records import (
     CURVE,
     Fingerprint,
@@ -32,6 +32,8 @@ from .flower_app import execute_app
 from .job import Job
 
 _SAMPLE_SECONDS = 2.0
+_LONG_SECONDS = 30
+_SLOW_BLOCK_SECONDS = 5  # A sample of such ciphertexts would itself take minutes.
 
 
 def run(*overrides: str, **settings: Any) -> Run:
@@ -121,7 +123,14 @@ class _TrainingJob(Job):
         scheme, terms, sampled = self._scheme, self._terms, self._plan.sampled
         if self._projected:
             self._projection = Projection.measure(scheme, terms, sampled, _SAMPLE_SECONDS)
-        elif looks_long(scheme, terms, sampled * rounds):
+        elif (rough := rough_seconds(scheme, terms, sampled * rounds)) <= _LONG_SECONDS:
+            return
+        elif (block := scheme.block(terms)) and block.seconds > _SLOW_BLOCK_SECONDS:
+            say(
+                f"{self._label}: the cipher will take roughly {duration(rough)} on top of set-up "
+                "and training, on a typical core. execution=projected takes its cost from a sample."
+            )
+        else:
             sample = Projection.measure(scheme, terms, sampled, _SAMPLE_SECONDS / 3)
             say(
                 f"{self._label}: the cipher will take about "

@@ -107,14 +107,16 @@ class _Aggregator(IntegerAggregator):
     def __init__(self, scheme: "Hybrid", terms: PublicParameters, public: bytes) -> None:
         self._cipher, keys = scheme.cipher(terms), read(from_bytes(public), _PublicKeys)
         super().__init__(scheme, SharedKeySum(self._cipher).collector(terms, b""))
-        self._server = TranscipherServer(
+        self._server: TranscipherServer | None = TranscipherServer(
             self._cipher.params, keys.evaluation, keys.encrypted, workers=scheme.workers
         )
 
     def collect(self, round_: Round) -> Body | Mean:
+        server = self._server
+        assert server, "no turn follows close"
         if count := round_.terms.layout.count:
             nonces = {slot: _nonce(round_.turn, slot) for slot in round_.slots}
-            self._cipher.prepared = ahead(lambda: self._server.prepare(nonces, count))
+            self._cipher.prepared = ahead(lambda: server.prepare(nonces, count))
         try:
             return super().collect(round_)
         finally:
@@ -124,7 +126,10 @@ class _Aggregator(IntegerAggregator):
                 prepared()
 
     def close(self) -> None:
-        self._server.close()
+        # Its keys may take gigabytes, so they must not wait for the garbage collector.
+        server, self._server = self._server, None
+        if server:
+            server.close()
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -224,3 +225,15 @@ def test_a_long_real_run_starts_with_an_estimate(tmp_path, monkeypatch, capsys):
     with pytest.raises(KeyboardInterrupt):
         run(scheme="paillier", out=tmp_path, **SMALL | {"rounds": 5000})
     assert "the cipher will take about" in capsys.readouterr().err
+
+
+def test_a_cipher_too_slow_to_sample_is_estimated_from_its_declared_pace(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr("blindsum.sim.runners.training.Projection", None)
+    monkeypatch.setattr(
+        "blindsum.strategies.schemes.flhhe.Dealer", Mock(side_effect=KeyboardInterrupt)
+    )
+    with pytest.raises(KeyboardInterrupt):
+        run(scheme="flhhe", out=tmp_path, **SMALL | {"scheme.output": "ckks", "rounds": 100})
+    assert "the cipher will take roughly" in capsys.readouterr().err
