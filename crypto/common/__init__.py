@@ -1,11 +1,12 @@
 """What every cipher shares.
 
 The errors, the checks on settings, the interface of a running sum, sealed messages between two
-parties, the counters of operations, and what the compiled kernels have in common.
+parties, the counters of operations, the CPU clock, and what compiled kernels have in common.
 """
 
 from . import llvm
 from .accumulator import Accumulator
+from .cpu_clock import add_worker_time, cpu_time
 from .cuda import allow_gpus, find_devices, gpus_allowed, on_device, warn_of_failure
 from .errors import ConfigError, InputError, MessageError, RunError, UnopenedError
 from .jit import compile_kernels, compiles_for, intrinsic, kernel, postponing_kernels
@@ -27,6 +28,7 @@ __all__ = [
     "RunError",
     "UnopenedError",
     "add_counts",
+    "add_worker_time",
     "allow_gpus",
     "check_number",
     "check_whole",
@@ -34,6 +36,7 @@ __all__ = [
     "compiles_for",
     "counted",
     "counting",
+    "cpu_time",
     "derive",
     "find_devices",
     "gpus_allowed",

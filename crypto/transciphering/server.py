@@ -4,6 +4,7 @@ On the way to CKKS, SlotToCoeff is part of the offline work, and HalfBoot of the
 """
 
 import multiprocessing
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -12,7 +13,7 @@ import loky
 import numpy as np
 from numpy.typing import NDArray
 
-from ..common import InputError, MessageError, check_whole
+from ..common import InputError, MessageError, add_worker_time, check_whole
 from ..rlwe import save, seal
 from . import rubato
 from .circuit import Circuit, encode, spread, to_slots
@@ -129,10 +130,12 @@ class TranscipherServer:
                 initargs=(self.params, self._evaluation_keys),
             )
         try:
-            return list(self._pool.map(_work, tasks))
+            results, seconds = zip(*self._pool.map(_work, tasks), strict=True)
         except BaseException:
             self.close()
             raise
+        add_worker_time(sum(seconds))
+        return list(results)
 
 
 @dataclass(frozen=True, eq=False)
@@ -255,5 +258,6 @@ def _start(params: Flhhe, keys: list[bytes]) -> None:
     _worker = _Worker(params, keys)
 
 
-def _work(task: _Offline | _Online) -> bytes:
-    return _worker(task)
+def _work(task: _Offline | _Online) -> tuple[bytes, float]:
+    start = time.process_time()
+    return _worker(task), time.process_time() - start

@@ -12,6 +12,17 @@ Figures = dict[str, Any]
 ONLINE = ("train", "encrypt", "decrypt", "apply", "protocol", "aggregate", "helpers")
 # A client opens a round's sum when it is next called on, so these lag by a round.
 _FETCHED = ("download_bytes", "decrypt")
+# The owner's functions and the simulator's deliveries, which are no cost of a scheme.
+_NOT_PROTOCOL = ("train", "evaluate", "transport")
+
+
+def _added(first: Seconds, second: Seconds) -> Seconds:
+    return {key: first.get(key, 0) + second.get(key, 0) for key in first | second}
+
+
+def protocol_seconds(seconds: Seconds) -> float:
+    """All the parties' time together, without training, scoring and the simulator's transport."""
+    return sum((value for (_, name), value in seconds.items() if name not in _NOT_PROTOCOL), 0.0)
 
 
 @dataclass(frozen=True)
@@ -22,15 +33,29 @@ class Usage:
     received: Counter[int]
     roles: Sequence[str] = ()  # The helpers'.
     sums: int = 0  # Delivered to all clients together. Only a projected run counts them.
+    cpu: Seconds | None = None  # As `seconds` on the CPU clock, where that was measured.
 
     def __add__(self, other: "Usage") -> "Usage":
-        seconds = dict(self.seconds)
-        for key, value in other.seconds.items():
-            seconds[key] = seconds.get(key, 0) + value
-        sent, received = self.sent + other.sent, self.received + other.received
         return replace(
-            self, seconds=seconds, sent=sent, received=received, sums=self.sums + other.sums
+            self,
+            seconds=_added(self.seconds, other.seconds),
+            sent=self.sent + other.sent,
+            received=self.received + other.received,
+            sums=self.sums + other.sums,
+            cpu=None if self.cpu is None or other.cpu is None else _added(self.cpu, other.cpu),
         )
+
+    def without(self, stage: str) -> tuple["Usage", "Usage"]:
+        """All but one stage's time, and that time alone."""
+
+        def part(usage: Usage, inside: bool) -> Usage:
+            def chosen(seconds: Seconds) -> Seconds:
+                return {key: x for key, x in seconds.items() if (key[1] == stage) == inside}
+
+            return replace(usage, seconds=chosen(self.seconds), cpu=self.cpu and chosen(self.cpu))
+
+        no_traffic = replace(self, sent=Counter(), received=Counter(), sums=0)
+        return part(self, False), part(no_traffic, True)
 
     def _time(self, parties: Iterable[int], *stages: str) -> float:
         return sum(self.seconds.get((party, name), 0.0) for party in parties for name in stages)
@@ -70,6 +95,7 @@ class Usage:
             "download_bytes": sum(self.received[party] for party in clients) / asked,
             "helper_bytes": sum(self.sent[party] + self.received[party] for party in helpers),
             "seconds": seconds,
+            "cpu_seconds": None if self.cpu is None else protocol_seconds(self.cpu),
         }
 
     def training(self, clients: Iterable[int]) -> list[tuple[int, float]]:
@@ -103,4 +129,8 @@ def average(rows: list[Figures]) -> Figures:
 
     figures = {name: mean(name) for name in ("upload_bytes", "download_bytes", "helper_bytes")}
     seconds = {name: mean(name, "seconds") for name in rows[0]["seconds"] if name != "round"}
-    return with_total(figures | {"seconds": seconds})
+    # A round's sum is opened in the next or in a last delivery, so only their total has it all.
+    parts = [part for row in rows for part in (row, row.get("last_delivery")) if part]
+    cpu: list[Any] = [part.get("cpu_seconds") for part in parts]
+    mean_cpu = None if None in cpu else sum(cpu) / len(done)
+    return with_total(figures | {"seconds": seconds, "cpu_seconds": mean_cpu})

@@ -27,7 +27,8 @@ def by_subtask(records: Iterable[Figures]) -> Figures:
 
 def drain(application: Application, grid: LocalGrid, meter: Meter) -> tuple[Usage, Figures]:
     """The usage since the last call, and all parties' operations in it."""
-    usage = Usage(application.clients, meter.drain(), grid._sent.copy(), grid._received.copy())
+    wall, cpu = meter.drain()
+    usage = Usage(application.clients, wall, grid._sent.copy(), grid._received.copy(), cpu=cpu)
     grid._sent.clear()
     grid._received.clear()
     records = []

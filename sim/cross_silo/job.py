@@ -35,7 +35,10 @@ from .applications import APPLICATIONS, Application
 from .percent import percent
 from .settings import check, protection
 
-_MEASURED = ("accuracy", "best_accuracy", "metrics", "upload_bytes", "download_bytes", "seconds")
+_MEASURED = (
+    *("accuracy", "best_accuracy", "metrics", "upload_bytes", "download_bytes", "seconds"),
+    "cpu_seconds",
+)
 
 
 def execute(config: Config, group: Path | None) -> Run:

@@ -39,6 +39,8 @@ class LocalGrid(Grid):
             keys, as those of an app's pyproject.toml do.
     """
 
+    _takes_turns = True  # So the process's CPU time is that of the one party at work.
+
     def __init__(
         self,
         app: App,

@@ -119,8 +119,8 @@ class _Node:
             with meter.active(), stage("protocol", int(context.node_config["partition-id"])):
                 reply = app(message, context)
         except (InputError, DataError) as error:  # Flower would keep only their text.
-            return _Answer(error, meter.drain())
-        return _Answer(reply, meter.drain())
+            return _Answer(error, meter.drain().wall)
+        return _Answer(reply, meter.drain().wall)
 
 
 class RayGrid(LocalGrid):
@@ -132,6 +132,8 @@ class RayGrid(LocalGrid):
         cpus: For each actor.
         gpu: Share the cluster's GPUs among the actors.
     """
+
+    _takes_turns = False  # Ray's threads carry messages while the server works.
 
     def __init__(
         self,

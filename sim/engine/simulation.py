@@ -3,7 +3,6 @@
 import logging
 import sys
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -160,27 +159,31 @@ class Metered(Hooks):
     meter: Meter
     _scheme: Scheme
     _terms: PublicParameters
+    _early: Usage | None = None
     _sums = 0
 
     def _usage(self) -> Usage:
-        seconds = {key: value for key, value in self.meter.drain().items() if key[0] != _OBSERVER}
+        wall, cpu = (
+            {key: value for key, value in seconds.items() if key[0] != _OBSERVER}
+            for seconds in self.meter.drain()
+        )
         grid, sums, self._sums = self.grid, self._sums, 0
         sent, received = grid._sent.copy(), grid._received.copy()
         grid._sent.clear()
         grid._received.clear()
-        return Usage(self._terms.clients, seconds, sent, received, self._scheme.helpers(), sums)
+        cpu = cpu if grid._takes_turns and not self._terms.projected else None
+        return Usage(self._terms.clients, wall, sent, received, self._scheme.helpers(), sums, cpu)
 
     def after_setup(self, coordinator: Coordinator) -> None:
-        self.setup = self._usage()
         # Work done ahead for the first round is that round's, not set-up.
-        seconds = self.setup.seconds
-        self._early = {key: seconds.pop(key) for key in list(seconds) if key[1] == "offline"}
+        self.setup, self._early = self._usage().without("offline")
 
     def _result(
         self, outcome: Outcome, report: RoundTotals | None, exchanges: int, deferred: bool
     ) -> RoundResult:
-        clients = self._terms.clients
-        early, self._early = Usage(clients, self._early, Counter(), Counter()), {}
+        clients, usage = self._terms.clients, self._usage()
+        if self._early:
+            usage, self._early = usage + self._early, None
         counts = [self.grid._messages[party] for party in range(clients)]
         helpers = [f"helper {n} ({role})" for n, role in enumerate(self._scheme.helpers())]
         names = dict(
@@ -189,7 +192,7 @@ class Metered(Hooks):
         return RoundResult(
             outcome,
             report,
-            self._usage() + early,
+            usage,
             max(exchanges, *counts),  # No client need be in all of them.
             len(self.grid._with_helpers),
             [{"party": names[node], "reason": reason} for node, reason in outcome.rejections],

@@ -84,6 +84,7 @@ class SummaryShape(Struct):
     threat_model: _Threats
     hardware: _Hardware
     helpers: _Parties = 0
+    cpu_seconds: _Amount | None = None
     error: str = ""
     privacy: _Privacy | None = None
     other_calls: _OtherCalls | None = None
@@ -102,6 +103,7 @@ class _Costs(Struct, kw_only=True):
     download_bytes: _Amount
     seconds: _ByName[_Amount]
     helper_bytes: _Amount = 0
+    cpu_seconds: _Amount | None = None
 
     def __post_init__(self) -> None:
         if absent := [stage for stage in ONLINE if stage not in self.seconds]:

@@ -23,7 +23,7 @@ def run_summary(
     """The figures that follow from the rounds so far, and the `facts` that only the job knows."""
     scored = [row for row in rows if row["metrics"] or row["accuracy"] is not None]
     accuracies = [row["accuracy"] for row in rows if row["accuracy"] is not None]
-    no_costs = {"upload_bytes": None, "download_bytes": None, "seconds": {}}
+    no_costs = {"upload_bytes": None, "download_bytes": None, "seconds": {}, "cpu_seconds": None}
     last = rows[-1] if rows else {}
     return {
         "status": status,

@@ -74,8 +74,8 @@ def tracking(config: Config, group: Path | None) -> Iterator[Log]:
         try:
             with suppress(InputError):  # A job that failed early has no summary.
                 summary = Run(folder)
-                keys = (*_COLUMNS, "source", "insecure")
-                tracked.summary.update({key: summary[key] for key in keys})
+                keys = (*_COLUMNS, "cpu_seconds", "source", "insecure")
+                tracked.summary.update({key: summary.get(key) for key in keys})
                 if privacy := summary.get("privacy"):
                     tracked.summary.update({f"privacy/{key}": x for key, x in privacy.items()})
                 rows: Any = [_comparison(*named) for named in named_runs(group or folder).items()]

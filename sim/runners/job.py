@@ -92,6 +92,6 @@ class Job(ABC):
             network=self._network.name,
             sample=self._projection.sample if self._projection else None,
             source=dict.fromkeys(("accuracy", "best_accuracy", "metrics"), score)
-            | dict.fromkeys((*BYTES, "seconds", "setup", "last_delivery"), cost),
+            | dict.fromkeys((*BYTES, "seconds", "cpu_seconds", "setup", "last_delivery"), cost),
             **security | self._facts(),
         )

@@ -8,7 +8,7 @@ from ...crypto.common import check_number, check_whole
 from .arrays import array_record, as_bytes, new_array, records_of, view, view_record
 from .files import replace_file
 from .logger import log
-from .meter import SERVER, Meter, Seconds, ahead, charge, once, once_for, stage
+from .meter import SERVER, Meter, Seconds, Times, ahead, charge, once, once_for, stage
 from .settings import check_choice, check_flag, unknown
 from .wire import (
     CONFIG,
@@ -46,6 +46,7 @@ __all__ = [
     "Packet",
     "Record",
     "Seconds",
+    "Times",
     "ahead",
     "array_record",
     "as_bytes",

@@ -7,14 +7,23 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from ...crypto.common import compile_kernels
+from ...crypto.common import compile_kernels, cpu_time
 
 _T = TypeVar("_T")
 SERVER = -1
 Seconds = dict[tuple[int, str], float]  # By party and stage.
 _active: ContextVar["Meter | None"] = ContextVar("meter", default=None)
+
+
+class Times(NamedTuple):
+    wall: Seconds
+    cpu: Seconds
+
+
+def _no_times() -> Times:
+    return Times(defaultdict(float), defaultdict(float))
 
 
 class Meter:
@@ -24,12 +33,12 @@ class Meter:
     """
 
     def __init__(self, clock: Callable[[], float] = time.perf_counter, memory: int = 2) -> None:
-        self._clock, self._since = clock, clock()
+        self._clock, self._since = clock, (clock(), cpu_time())
         self._account: tuple[int, str | None] = (SERVER, None)
-        self._seconds: Seconds = defaultdict(float)
-        self._shared: dict[Hashable, tuple[Any, Seconds]] = {}
+        self._times = _no_times()
+        self._shared: dict[Hashable, tuple[Any, Times]] = {}
         self._memory = memory
-        self._latest: tuple[list[object], Any, Seconds] | None = None  # Of `once_for`.
+        self._latest: tuple[list[object], Any, Times] | None = None  # Of `once_for`.
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -40,29 +49,31 @@ class Meter:
         finally:
             _active.reset(token)
 
-    def drain(self) -> Seconds:
+    def drain(self) -> Times:
         """What was charged since the last call."""
         self._switch(self._account)
-        seconds, self._seconds = self._seconds, defaultdict(float)
-        return seconds
+        times, self._times = self._times, _no_times()
+        return times
 
     def _switch(self, account: tuple[int, str | None]) -> None:
-        now, (party, name) = self._clock(), self._account
+        now, (party, name) = (self._clock(), cpu_time()), self._account
         if name is not None:
-            self._seconds[party, name] += now - self._since
+            self._times.wall[party, name] += now[0] - self._since[0]
+            self._times.cpu[party, name] += now[1] - self._since[1]
         self._account, self._since = account, now
 
-    def _apart(self, work: Callable[[], _T]) -> tuple[_T, Seconds]:
+    def _apart(self, work: Callable[[], _T]) -> tuple[_T, Times]:
         """The result and its seconds, which nobody has been charged yet."""
         before = self.drain()
         try:
             return work(), self.drain()
         finally:
-            self._seconds = before
+            self._times = before
 
-    def _charge_party(self, charges: Seconds) -> None:
-        for (_, name), seconds in charges.items():
-            self._seconds[self._account[0], name] += seconds
+    def _charge_party(self, charges: Times) -> None:
+        for total, more in zip(self._times, charges, strict=True):
+            for (_, name), seconds in more.items():
+                total[self._account[0], name] += seconds
 
 
 @contextmanager
@@ -81,10 +92,10 @@ def stage(name: str | None, party: int | None = None) -> Iterator[None]:
 
 
 def charge(seconds: Seconds) -> None:
-    """Take in what a meter in another process measured."""
+    """Take in the wall time that a meter in another process measured."""
     if meter := _active.get():
         for account, value in seconds.items():
-            meter._seconds[account] += value
+            meter._times.wall[account] += value
 
 
 def ahead(work: Callable[[], _T]) -> Callable[[], _T]:

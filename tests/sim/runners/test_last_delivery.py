@@ -8,6 +8,8 @@ from blindsum.sim.benchmarks import secagg
 from blindsum.sim.engine import flower
 from blindsum.sim.engine.local_grid import LocalGrid
 from blindsum.sim.records.reader import read_rounds
+from blindsum.strategies.protocol import Model
+from blindsum.tasks.training import Supervised
 
 FEW = {"clients": 30, "participation": 0.1, "task.steps": 1}
 
@@ -57,3 +59,23 @@ def test_the_secagg_benchmark_counts_every_message_in_its_first_figure(monkeypat
     cost = secagg._round({"name": "flashe"}, np.ones((secagg.CLIENTS, 100), np.float32))
     # Ranges, the upload and the sum: three requests to each client, and three replies.
     assert cost.seconds == 6 * secagg.CLIENTS
+
+
+def test_cpu_seconds_charge_each_client_for_every_sum_and_nobody_for_training(
+    tmp_path, monkeypatch
+):
+    """The CPU clock ticks once in applying a sum, and in what must not count."""
+    ticks = []
+
+    def ticking(owner, name, seconds):
+        work = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, **k: ticks.append(seconds) or work(*a, **k))
+
+    ticking(Model, "advance", 1)
+    for owner, name in ((Supervised, "train"), (Supervised, "score"), (flower, "transmit")):
+        ticking(owner, name, 1000)
+    monkeypatch.setattr("time.process_time", lambda: sum(ticks))
+    result = run(rounds=2, clients=4, out=tmp_path, **{"task.steps": 1})
+    assert [row["cpu_seconds"] for row in read_rounds(result.folder)] == pytest.approx([0, 4])
+    assert result["last_delivery"]["cpu_seconds"] == result["cpu_seconds"] == pytest.approx(4)
+    assert ticks.count(1) == 2 and result["source"]["cpu_seconds"] == "measured"

@@ -213,6 +213,7 @@ def test_a_projected_run_has_the_real_ones_bytes_and_says_that_it_is_projected(
     for key in ("upload_bytes", "download_bytes"):
         assert projected[key] == pytest.approx(real[key], rel=0.02)
         assert (projected["source"][key], real["source"][key]) == ("projected", "measured")
+    assert projected["cpu_seconds"] is None and real["cpu_seconds"] > 0
     if scheme == "ckks":
         assert projected["source"]["accuracy"] == "projected"
     else:

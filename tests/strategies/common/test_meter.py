@@ -16,7 +16,7 @@ def test_work_done_ahead_runs_once_when_it_is_wanted_and_is_offline_for_whoever_
         assert not ticks
         with stage("encrypt", 4):
             assert result() == result() == "masks"
-    assert {key: value for key, value in meter.drain().items() if value} == {(3, "offline"): 1}
+    assert {key: x for key, x in meter.drain().wall.items() if x} == {(3, "offline"): 1}
 
 
 def test_only_the_very_same_objects_share_a_result():
@@ -26,4 +26,4 @@ def test_only_the_very_same_objects_share_a_result():
             with stage("apply", party):
                 results.append(once_for([data], lambda data=data: ticks.append(1) or len(data)))
     assert (results, len(ticks)) == ([9, 9, 8], 2)
-    assert meter.drain() == {(party, "apply"): 1 for party in range(3)}
+    assert meter.drain().wall == {(party, "apply"): 1 for party in range(3)}
