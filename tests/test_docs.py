@@ -68,3 +68,10 @@ def test_the_readme_and_the_security_page_agree_on_what_each_scheme_falls_to():
     readme = falls_to(ROOT / "README.md")
     assert sorted(readme) == SCHEMES
     assert readme == falls_to(ROOT / "docs/security.md")
+
+
+def test_the_list_of_tables_and_figures_names_each_experiment_and_no_other():
+    page = (ROOT / "docs/reproduce.md").read_text("utf-8")
+    listed = page.partition("## Every table and figure")[2].partition("\n## ")[0]
+    files = ROOT.glob("configs/experiment/*/[!_]*.yaml")
+    assert set(re.findall(r"`(\w+/\w+)`", listed)) == {f"{f.parent.name}/{f.stem}" for f in files}

@@ -47,9 +47,9 @@ def named(name: str) -> Curve:
     return found[name]
 
 
-def find(settings: Case) -> Curve:
+def find(settings: Case) -> Curve | None:
     curve = kept().get(name_of(settings))
-    if curve is None or curve.settings != settings:
+    if curve and curve.settings != settings:
         raise ConfigError(
             f"No curve of {name_of(settings)} is kept with these settings. The kept ones are those "
             "of budget=cpu with no other setting. Leave out curves=kept to train it."

@@ -45,7 +45,8 @@ def training(store: Store, case: Case) -> Result:
     """A run, whose curve is saved in the form that the project keeps, or else a kept curve."""
     settings = _settings(case)
     if store.kept_curves:
-        curve = curves.find(settings)
+        if not (curve := curves.find(settings)):
+            return Result(notes=[f"No curve is kept for {curves.name_of(settings)}."])
         notes = [
             *filter(None, [curve.remark]),
             "The curves and times are those that the project keeps.",

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..datasets import assemble, cifar
 from ..interface import Federation, Task, check_flag
-from ..training import alexnet
+from ..models import alexnet
 
 
 def build(

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from ..datasets import assemble, cifar
 from ..interface import Arrays, DataError, Federation, Task, Trained, check_flag, check_number
-from ..training import LocalRound, Supervised, resnet20
+from ..models import resnet20
+from ..training import LocalRound, Supervised
 
 _SIDE = 32
 

@@ -6,7 +6,8 @@ import torch
 from sklearn.datasets import load_digits
 
 from ..interface import Federation, Task, partition
-from ..training import Recipe, Rows, Supervised, mlp
+from ..models import mlp
+from ..training import Recipe, Rows, Supervised
 
 
 def build(federation: Federation, hidden: int | None, **recipe: Any) -> Task:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..datasets import assemble, idx
 from ..interface import Federation, Task
-from ..training import mlp
+from ..models import mlp
 
 _SITE = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
 _CHECKS = {

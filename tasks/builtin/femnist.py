@@ -10,7 +10,8 @@ import torch
 
 from ..datasets import Corpus, Download, assemble, cached, data_folder, obtain, read_npz, reading
 from ..interface import Arrays, Federation, Task, check_flag
-from ..training import Rows, femnist_cnn
+from ..models import femnist_cnn
+from ..training import Rows
 
 TABLE = Download(
     "https://huggingface.co/datasets/flwrlabs/femnist/resolve/"

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ..datasets import assemble, idx
 from ..interface import Federation, Task
-from ..training import Supervised, mlp
+from ..models import mlp
+from ..training import Supervised
 
 _SITE = "https://ossci-datasets.s3.amazonaws.com/mnist"
 _CHECKS = {

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from ..datasets import assemble, tweets
 from ..interface import DataError, Federation, Task, check_number
-from ..training import Sentiment, Supervised
+from ..models import Sentiment
+from ..training import Supervised
 
 
 class _Binary(Supervised):

@@ -7,7 +7,7 @@ from torch import nn
 
 from ..datasets import assemble, plays
 from ..interface import DataError, Federation, Task
-from ..training import NextCharacter
+from ..models import NextCharacter
 
 
 def build(

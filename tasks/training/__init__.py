@@ -2,7 +2,6 @@
 
 from .batches import Pairs
 from .local_round import LocalRound
-from .models import NextCharacter, Sentiment, alexnet, femnist_cnn, mlp, resnet20
 from .row_clipping import clipped_gradients
 from .rows import PADDING, Rows
 from .supervised import Recipe, Supervised
@@ -12,17 +11,11 @@ from .torch_task import TorchTask
 __all__ = [
     "PADDING",
     "LocalRound",
-    "NextCharacter",
     "Pairs",
     "Recipe",
     "Rows",
-    "Sentiment",
     "Supervised",
     "TableTask",
     "TorchTask",
-    "alexnet",
     "clipped_gradients",
-    "femnist_cnn",
-    "mlp",
-    "resnet20",
 ]

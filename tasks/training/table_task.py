@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ..interface import Arrays, Federation, Indices
-from .models import mlp
+from ..models import mlp
 from .rows import Rows
 from .supervised import Recipe, Supervised
 

@@ -15,7 +15,7 @@ from blindsum.sim import load_runs, run
 from blindsum.sim.records import writer
 from blindsum.sim.records.reader import read_rounds
 from blindsum.tasks.builtin import digits
-from blindsum.tasks.training.models import mlp
+from blindsum.tasks.models.networks import mlp
 from blindsum.tasks.training.supervised import Supervised
 
 SMALL = {"clients": 5, "rounds": 3, "task.epochs": 1, "task.batch_size": 64}

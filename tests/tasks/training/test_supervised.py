@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from blindsum.tasks.interface.task import DataError, Federation
-from blindsum.tasks.training.models import Augment, NextCharacter, Sentiment
+from blindsum.tasks.models.networks import Augment, NextCharacter, Sentiment
 from blindsum.tasks.training.muon import orthogonalised
 from blindsum.tasks.training.supervised import Recipe, Rows, Supervised, pick_device
 

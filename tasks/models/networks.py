@@ -1,4 +1,4 @@
-"""The networks of the built-in tasks."""
+"""Each paper's network, and the layers that prepare its input."""
 
 import torch
 from torch import Tensor, nn
