@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
@@ -14,3 +15,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def wide_terminal(monkeypatch):
+    """So that no text which a test looks for is wrapped."""
+    monkeypatch.setenv("COLUMNS", "1000")

@@ -10,6 +10,6 @@ from .scheme_arguments import chosen_scheme
 def main(arguments: Sequence[str]) -> int:
     report = check_scheme(chosen_scheme("check", arguments))
     title = f"{report.scheme} {'passes' if report else 'fails'} the check"
-    columns = [Column("rule", wraps=True), Column("verdict"), Column("", wraps=True)]
+    columns = [Column("rule"), Column("verdict"), Column("")]
     show(Table(title, columns, report._rows(), report.notes))
     return 0 if report else 1

@@ -13,7 +13,7 @@ def _show(
     title: str, titles: Sequence[str], rows: Iterable[Sequence[str]], notes: Sequence[str] = ()
 ) -> None:
     """Names, and the prose about each."""
-    columns = [Column(text, wraps=place > 0) for place, text in enumerate(titles)]
+    columns = [Column(text) for text in titles]
     show(Table(title, columns, list(rows), notes))
 
 

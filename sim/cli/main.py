@@ -18,7 +18,10 @@ _COMMANDS = {
         "Show what each party can recover of the data.",
     ),
     "cost": ("DIR... [network=NET] [accelerator=CARD] [target=0.9]", "Project time and money."),
-    "report": ("DIR... [out=DIR] [network=NET] [target=0.9]", "Write an HTML page and tables."),
+    "report": (
+        "DIR... [out=DIR] [network=NET] [target=0.9] [x=SETTING] [y=FIGURE,...] [log=x,y]",
+        "Write an HTML page, tables and charts.",
+    ),
     "reproduce": ("[NAME...] [budget=paper] [out=DIR]", "Set our figures beside a paper's."),
     "check": ("scheme=NAME [scheme.KEY=VALUE ...]", "Test a scheme against the nine rules."),
     "list": (

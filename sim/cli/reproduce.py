@@ -22,7 +22,7 @@ def main(arguments: Sequence[str]) -> int:
     chosen = select(wanted)
     if not chosen:
         notes = ["Give one or more names, a paper's name, or all. budget=paper is the full size."]
-        columns = [Column("name"), Column("", wraps=True)]
+        columns = [Column("name"), Column("")]
         show(Table("Experiments", columns, list(names().items()), notes))
         return 0
     budget, out = options.pop("budget", "quick"), options.pop("out", "") or "outputs/reproduce"

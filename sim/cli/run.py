@@ -29,7 +29,7 @@ from ..config import (
     plain,
 )
 from ..records import check_folder, find_runs, fresh_folder, write_whole
-from ..reporting import epsilon_curve, show_runs
+from ..reporting import epsilon_curve, natural, show_runs
 from ..runners import execute, slug
 from .exit_status import report
 
@@ -107,7 +107,7 @@ def main(arguments: Sequence[str]) -> int:
     except _JobError as failure:
         status = failure.args[0]
     if out and (found := {run.folder.name: run for run in find_runs(out)}):
-        show_runs(found)
+        show_runs({name: found[name] for name in sorted(found, key=natural)})
         print(f"\nRuns: {out}")
         if "privacy.epsilon" in swept and (image := epsilon_curve(found.values())):
             write_whole(figure := Path(out, "epsilon.png"), image)

@@ -39,6 +39,8 @@ class _Threats(Struct):
     collusion: str
     assumption: str
     leaks: list[str]
+    accomplices: _Parties | None = None
+    hides_model: bool = False
 
 
 class _Hardware(Struct):

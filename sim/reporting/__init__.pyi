@@ -2,6 +2,7 @@ from . import tracking
 from .chart import Axis, Chart, Panel, Point, Series, literal, png
 from .cost_estimate import estimate, estimate_costs
 from .formats import comma_separated, latex, markdown, show
+from .groups import natural
 from .html_report import report
 from .report_tables import audit_table
 from .run_charts import curves, epsilon_curve
@@ -33,6 +34,7 @@ __all__ = [
     "literal",
     "markdown",
     "money",
+    "natural",
     "png",
     "report",
     "seconds",

@@ -1,4 +1,4 @@
-"""The one kind of chart: panels of series side by side, drawn as PNG or SVG."""
+"""The one kind of chart: panels of series in rows, drawn as PNG, SVG or PDF."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from ..common import printable
+from .looks import Look, looks
 from .table import MEASURED, PROJECTED, Value, cell_text
 from .units import seconds
 
@@ -20,8 +21,6 @@ if TYPE_CHECKING:  # matplotlib takes a second to import, so it waits until a ch
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_MARKERS = "osh^vPp*<>"  # Crosses and diamonds have a meaning of their own.
-_LINES = ("-", "--", ":", "-.")
 _IDLE = "#d0d4da"
 
 
@@ -34,6 +33,7 @@ class Point(NamedTuple):
 class Series(NamedTuple):
     label: str
     points: Sequence[Point]
+    scheme: str | None = None  # Which decides its colour.
 
 
 class Axis(NamedTuple):
@@ -41,6 +41,7 @@ class Axis(NamedTuple):
     log: bool = False
     unit: str = ""  # For ticks with a prefix, such as "B" for "2 MB".
     bounds: tuple[float, float] = (-math.inf, math.inf)  # That an interval must not widen it past.
+    ticks: Sequence[float] = ()  # The values that were swept.
 
 
 class Panel(NamedTuple):
@@ -57,6 +58,7 @@ class Chart:
     title: str
     panels: Sequence[Panel]
     kind: Literal["lines", "bars", "shares"] = "lines"
+    columns: int = 4  # The most panels in a row.
 
 
 def png(chart: Chart) -> bytes:
@@ -66,16 +68,23 @@ def png(chart: Chart) -> bytes:
     return image.getvalue()
 
 
-def svg(chart: Chart) -> bytes:
-    """Without the title, which the page around it gives."""
+def images(chart: Chart) -> dict[str, bytes]:
+    """As SVG, PDF and PNG, without the title, which a page or a paper's caption gives."""
     from matplotlib import rc_context
 
-    image, metadata = io.BytesIO(), dict.fromkeys(("Date", "Creator", "Type"))
-    # Text stays text, so that the browser's fonts draw the scripts that Matplotlib's lacks.
-    with rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+    figure, found = _figure(chart), {}
+    undated = {"svg": ("Date", "Creator", "Type"), "pdf": ("CreationDate",), "png": ()}
+    # In an SVG text stays text, so that the browser's fonts draw the scripts that Matplotlib's
+    # lacks. Publishers ask for TrueType in a PDF.
+    with rc_context({"svg.fonttype": "none", "pdf.fonttype": 42}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        _figure(chart).savefig(image, format="svg", metadata=metadata)
-    return image.getvalue()
+        for kind, keys in undated.items():
+            figure.savefig(
+                image := io.BytesIO(), format=kind, dpi=150, metadata=dict.fromkeys(keys)
+            )
+            figure.set_layout_engine(None)  # Once is enough, and it takes most of the time.
+            found[kind] = image.getvalue()
+    return found
 
 
 def literal(text: str) -> str:
@@ -90,17 +99,33 @@ def _short(label: str) -> str:
 def _figure(chart: Chart) -> Figure:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(max(10, 3.3 * len(chart.panels)), 4), layout="constrained")
+    columns = min(len(chart.panels), chart.columns, 4)
+    rows = math.ceil(len(chart.panels) / columns)
+    size = (max(5.5, 3.9 * columns), 3.1 * rows) if chart.kind == "lines" else (10, 4 * rows)
+    figure = Figure(figsize=size, layout="constrained")
     draw = {"lines": _lines, "bars": _bars, "shares": _shares}[chart.kind]
     # A label has one look in all the panels.
-    labels = list(dict.fromkeys(one.label for panel in chart.panels for one in panel.series))
+    labels = looks({one.label: one.scheme for panel in chart.panels for one in panel.series})
+    shared: dict[Axis, Axes] = {}  # Panels of one figure at several settings have one scale.
     for place, panel in enumerate(chart.panels, 1):
-        axes = figure.add_subplot(1, len(chart.panels), place, title=literal(panel.title))
+        first = shared.get(panel.y) if panel.title and panel.x.ticks else None
+        axes = figure.add_subplot(rows, columns, place, sharey=first)
+        shared.setdefault(panel.y, axes)
+        axes.set_title(_short(panel.title), fontsize="medium")
         axes.set(xlabel=_short(panel.x.label), ylabel=_short(panel.y.label))
         if panel.y.log:
             axes.set_yscale("log")
         draw(axes, panel, labels)
-    _legend(figure, chart, labels)
+    for axes, panel in (
+        zip(figure.axes, chart.panels, strict=False) if chart.kind == "lines" else ()
+    ):
+        together = axes.get_shared_y_axes().get_siblings(axes)
+        _fit_values(
+            axes,
+            [x for a, x in zip(figure.axes, chart.panels, strict=True) if a in together],
+            panel.y,
+        )
+    _legend(figure, chart, list(labels))
     return figure
 
 
@@ -116,10 +141,14 @@ def _legend(figure: Figure, chart: Chart, labels: list[str]) -> None:
     marks = []
     if chart.kind != "shares" and any(p.y and p.y.source != MEASURED for p in points):
         marks.append(f"{'Hatched bars' if chart.kind == 'bars' else 'Crosses'} are projected.")
+    if any(label.partition(" (")[0].endswith(" !") for label in labels):
+        marks.append("! breaks a security rule.")
     if any(point.paper is not None for point in points):
         marks.append("Diamonds are the paper's figures.")
     keys = [_short(labels[index]) for index in sorted(drawn)]
-    columns = max(110 // (max(map(len, "\n".join(keys).split("\n"))) + 8), 1)
+    columns = max(
+        int(11 * figure.get_figwidth()) // (max(map(len, "\n".join(keys).split("\n"))) + 8), 1
+    )
     rows = math.ceil(len(keys) / columns) * max(key.count("\n") + 1 for key in keys)
     figure.set_figheight(figure.get_figheight() + 0.22 * (rows + bool(marks)))
     figure.legend(
@@ -132,35 +161,33 @@ def _legend(figure: Figure, chart: Chart, labels: list[str]) -> None:
     )
 
 
-def _look(index: int, lines: int, points: int) -> dict[str, Any]:
-    """Exact schemes draw the very same curve, so each gets its own hollow marker and size."""
-    lap = index // 10  # The colours repeat after ten.
+def _style(label: str, labels: dict[str, Look], points: int) -> dict[str, Any]:
+    """Exact schemes draw the very same curve, so each has a hollow marker of its own size."""
+    index = list(labels).index(label)
     return {
         "label": str(index),
-        "color": f"C{index}",
-        "marker": _MARKERS[(index + lap) % len(_MARKERS)],
-        "linestyle": _LINES[lap % len(_LINES)],
-        "markersize": 5 + min(lines - 1 - index, 6),
+        **labels[label]._asdict(),
+        "markersize": 4.5 + min(len(labels) - 1 - index, 6) * 0.8,
         "markerfacecolor": "none",
         "markevery": max(points // 20, 1),
         "linewidth": 1.2,
     }
 
 
-def _lines(axes: Axes, panel: Panel, labels: list[str]) -> None:
-    for label, points in panel.series:
+def _lines(axes: Axes, panel: Panel, labels: dict[str, Look]) -> None:
+    for label, points, _ in panel.series:
         known = [(x, y) for x, y, _ in points if y]
         if not known:
             continue
-        look = _look(labels.index(label), len(labels), len(known))
-        xs: Any = [x for x, _ in known]
+        look = _style(label, labels, len(known))
+        xs: Any = [literal(x) if isinstance(x, str) else x for x, _ in known]
         ys, margins = np.array([(y.number, y.margin or 0) for _, y in known]).T
         axes.plot(xs, ys, **look)
-        if len(known) == 1:
+        if len(known) == 1 or panel.x.ticks:
             axes.vlines(xs, ys - margins, ys + margins, look["color"], linewidth=0.6)
         elif margins.any():
             axes.fill_between(xs, ys - margins, ys + margins, color=look["color"], alpha=0.1, lw=0)
-        for x, y in known[:: look["markevery"]]:
+        for x, (_, y) in [*zip(xs, known, strict=True)][:: look["markevery"]]:
             if y.source != MEASURED:
                 axes.plot(x, y.number, "x", color=look["color"])
         for x, _, paper in points:
@@ -171,8 +198,8 @@ def _lines(axes: Axes, panel: Panel, labels: list[str]) -> None:
 
 
 def _fit(axes: Axes, panel: Panel) -> None:
-    """The ticks along the bottom, and the range of the values."""
-    from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+    """The ticks along the bottom."""
+    from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter, NullLocator
 
     points = [point for one in panel.series for point in one.points]
     if panel.x.log:
@@ -184,27 +211,46 @@ def _fit(axes: Axes, panel: Panel) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     elif not any(isinstance(point.x, str) for point in points):
         axes.xaxis.set_major_locator(MaxNLocator(3))
+    if 0 < len(ticks := panel.x.ticks) <= 8 and (
+        panel.x.log or min(np.diff(ticks), default=1) > (ticks[-1] - ticks[0]) / 12
+    ):
+        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        axes.xaxis.set_minor_locator(NullLocator())
     if panel.x.unit:
         axes.xaxis.set_major_formatter(EngFormatter(panel.x.unit))
-    values = [point.y for point in points if point.y]
-    if any(value.margin for value in values):
-        (low, high), (least, most) = axes.get_ylim(), panel.y.bounds
-        # The interval of two seeds can be so wide that it would flatten the means.
-        means = [value.number for value in values]
+
+
+def _fit_values(axes: Axes, panels: Sequence[Panel], axis: Axis) -> None:
+    """The range and the ticks of these panels' values."""
+    from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
+
+    values = [p.y for panel in panels for one in panel.series for p in one.points if p.y]
+    means = [value.number for value in values]
+    # The interval of two seeds can be so wide that it would flatten the means.
+    if axis.log and min(means, default=0) > 0:
+        axes.set_ylim(min(means) / 1.5, max(means) * 1.5)
+        if max(means) < 100 * min(means):
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    elif any(value.margin for value in values):
+        (low, high), (least, most) = axes.get_ylim(), axis.bounds
         room = (max(means) - min(means)) / 4 or math.inf
         axes.set_ylim(max(low, least, min(means) - room), min(high, most, max(means) + room))
+    if axis.unit:
+        axes.yaxis.set_major_formatter(EngFormatter(axis.unit))
 
 
 def _categories(panel: Panel) -> list[str]:
     return [_short(str(point.x)) for point in panel.series[0].points]
 
 
-def _bars(axes: Axes, panel: Panel, labels: list[str]) -> None:
+def _bars(axes: Axes, panel: Panel, labels: dict[str, Look]) -> None:
     """Side by side, since a stack means nothing on a logarithmic axis."""
     width = 0.8 / len(labels)
-    for label, points in panel.series:
-        index = labels.index(label)
-        look: Any = {"label": str(index), "color": f"C{index}", "edgecolor": "white"}
+    for label, points, _ in panel.series:
+        index = list(labels).index(label)
+        look: Any = {"label": str(index), "color": labels[label].color, "edgecolor": "white"}
         for place, (_, y, paper) in enumerate(points):
             x = place - 0.4 + (index + 0.5) * width
             if y:
@@ -216,7 +262,7 @@ def _bars(axes: Axes, panel: Panel, labels: list[str]) -> None:
     axes.grid(alpha=0.3, axis="y")
 
 
-def _shares(axes: Axes, panel: Panel, labels: list[str]) -> None:
+def _shares(axes: Axes, panel: Panel, labels: dict[str, Look]) -> None:
     """Projected times: a row for each category, whose total stands at its end."""
     categories = _categories(panel)
     rows, pitch = range(len(categories)), 0.3 + 0.18 * max(c.count("\n") for c in categories)
@@ -224,9 +270,9 @@ def _shares(axes: Axes, panel: Panel, labels: list[str]) -> None:
     figure.set_figheight(1 + pitch * len(rows))
     times = np.array([[p.y.number if p.y else 0 for p in one.points] for one in panel.series])
     totals, left = times.sum(0), np.zeros(len(rows))
-    for (label, _), spent in zip(panel.series, times, strict=True):
-        index, shares = labels.index(label), 100 * spent / np.where(totals, totals, 1)
-        color = _IDLE if label == "idle" else f"C{index}"
+    for (label, *_), spent in zip(panel.series, times, strict=True):
+        index, shares = list(labels).index(label), 100 * spent / np.where(totals, totals, 1)
+        color = _IDLE if label == "idle" else labels[label].color
         axes.barh(rows, shares, left=left, label=str(index), color=color)
         left += shares
     axes.set(xlim=(0, 100), ylim=(len(rows) - 0.5, -0.5))

@@ -3,16 +3,20 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import rich.table
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
 from ..common import printable
 from .table import Cell, Column, Table, Value
+from .units import in_one_unit
 
+_NAME = 24  # Characters, to which a terminal may narrow a column of text.
 _PROSE = 40  # Characters, above which a column wraps in LaTeX.
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -35,27 +39,57 @@ def line(text: object) -> str:
     return printable(text).replace("\n", " ")
 
 
-def show(table: Table) -> None:
-    """Only columns that wrap give way to a narrow terminal."""
-    console, headed = Console(highlight=False), any(column.title for column in table.shown)
+def _grid(columns: Sequence[Column], rows: Sequence[Sequence[str]]) -> rich.table.Table:
+    headed = any(column.title for column in columns)
     grid = rich.table.Table(
-        box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, show_header=headed
+        box=box.SIMPLE_HEAD,
+        padding=(0, 1, 0, 0),
+        pad_edge=False,
+        show_edge=False,
+        show_header=headed,
     )
-    for column in table.shown:
+    for column in columns:
         justify = "right" if column.style else "left"
-        grid.add_column(Text(printable(column.title)), justify=justify, no_wrap=not column.wraps)
-    for row in table.text():
+        grid.add_column(Text(printable(column.title)), justify=justify, overflow="fold")
+    for row in rows:
         grid.add_row(*(Text(printable(cell)) for cell in row))
-    needed = console.measure(grid, options=console.options.update_width(10_000)).maximum
-    if not any(column.wraps for column in table.shown):
-        console.width = max(console.width, needed)
-    elif not console.is_terminal:
-        console.width = max(console.width, min(needed, 160))
+    return grid
+
+
+def _parts(table: Table, width: int) -> Iterator[rich.table.Table]:
+    """As many tables as it takes, each with the columns that name a row. No figure is broken."""
+    columns, rows = table.shown, table.text()
+    widths = []
+    for place, column in enumerate(columns):
+        longest = max((cell_len(printable(row[place])) for row in rows), default=0)
+        title = max(map(cell_len, column.title.split() or [""]))
+        widths.append(max(title, longest if column.style else min(longest, _NAME)))
+    figures = [place for place, column in enumerate(columns) if column.style]
+    names = list(range(min(figures[0] if figures else 1, 2) or 1))
+    parts = [names.copy()]
+    for place in range(len(names), len(columns)):
+        if parts[-1] != names and sum(widths[x] + 2 for x in [*parts[-1], place]) - 2 > width:
+            parts.append(names.copy())
+        parts[-1].append(place)
+    for part in parts:
+        grid = _grid([columns[x] for x in part], [[row[x] for x in part] for row in rows])
+        whole = sum(
+            max([cell_len(columns[x].title), *(cell_len(row[x]) for row in rows)]) + 2 for x in part
+        )
+        for place, column in zip(part, grid.columns, strict=True) if whole - 2 > width else ():
+            column.width = widths[place] if columns[place].style else None
+        yield grid
+
+
+def show(table: Table) -> None:
+    """Within the terminal's width, or 80 columns. Text wraps, and a wide table is cut in parts."""
+    console = Console(highlight=False)
     console.print()
-    console.print(Text(printable(table.title), "bold"), soft_wrap=True)
-    console.print(grid)
+    console.print(Text(printable(table.title), "bold"))
+    for place, part in enumerate(_parts(table, console.width)):
+        console.print(*[""] * bool(place), part, sep="\n")
     for note in table.notes:
-        console.print(Text(printable(note), "dim"), soft_wrap=True)
+        console.print(Text(printable(note), "dim"))
 
 
 def markdown(table: Table) -> str:
@@ -68,13 +102,29 @@ def markdown(table: Table) -> str:
     return "\n".join([f"### {escape(table.title)}", "", *lines, "", *map(escape, table.notes), ""])
 
 
-def latex(table: Table) -> str:
+def _units_in_header(table: Table) -> Table:
+    columns = []
+    for place, column in enumerate(table.columns):
+        cells = [row[place] for row in table.rows]
+        numbers = [
+            x.number if isinstance(x, Value) else x
+            for x in cells
+            if isinstance(x, Value | float | int)
+        ]
+        if found := in_one_unit(column.style, numbers):
+            column = replace(column, title=f"{column.title} ({found[0]})", style=found[1])
+        columns.append(column)
+    return replace(table, columns=columns)
+
+
+def latex(table: Table, label: str) -> str:
     """Columns of prose wrap, and a table that is still wider than the text is scaled to it."""
 
     def escape(text: str) -> str:
         escaped = "".join(_LATEX.get(c, c) for c in " ".join(line(text).split()))
         return re.sub("-(?=-)", "-{}", escaped)
 
+    table = _units_in_header(table)
     rows = [[column.title for column in table.shown], *table.text()]
     longest = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
     wraps = [not c.style and n > _PROSE for c, n in zip(table.shown, longest, strict=True)]
@@ -92,13 +142,14 @@ def latex(table: Table) -> str:
     notes = " ".join(map(escape, table.notes))
     return "\n".join(
         [
-            r"% Needs \usepackage{graphicx}.",
+            r"% Needs \usepackage{booktabs,graphicx}.",
             r"\begin{table}",
             r"\centering",
             rf"\caption{{{escape(table.title)}}}",
+            rf"\label{{tab:{re.sub('[^A-Za-z0-9]', '-', label)}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{align}}}",
-            *(r"\hline", head, r"\hline", *body, r"\hline"),
+            *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
             r"\end{tabular}}",
             *[rf"\par\smallskip{{\footnotesize\raggedright {notes}\par}}"] * bool(notes),
             r"\end{table}",

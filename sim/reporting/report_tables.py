@@ -7,6 +7,7 @@ from ..cost import Network
 from ..records import AuditEntry, Run
 from . import privacy_figures
 from .groups import Estimates, Group, TaskRuns, mean
+from .sweep_charts import number
 from .table import MEASURED, PROJECTED, Cell, Column, Table, Value
 from .units import money, percent, seconds, size
 
@@ -21,7 +22,7 @@ TOTALS = [
 ]
 _SCHEME = [Column("scheme", in_csv=False), Column("scheme", shown=False), Column("seeds")]
 _STAGES = ("train", "encrypt", "aggregate", "helpers", "decrypt", "round")
-_INTERVALS = (
+INTERVALS = (
     "Means over seeds, ± the half-width of a 95% confidence interval, which one seed does not give."
 )
 
@@ -47,6 +48,22 @@ def _private(study: TaskRuns) -> list[Column]:
 def _scheme(group: Group, study: TaskRuns) -> list[Cell]:
     spent = privacy_figures.cells(group.runs[0], _private(study))
     return [group.label, group.name, len(group.runs), *spent]
+
+
+def _settings(study: TaskRuns) -> tuple[list[Column], list[list[Cell]]]:
+    """For CSV: a column for each setting, as `load_runs` names it, and each group's cells."""
+    keys = sorted({key for group in study.groups for key in group.settings} - {"parameters"})
+    texts = [[group.settings.get(key, "") for key in keys] for group in study.groups]
+    cells: list[list[Cell]] = [
+        [x if number(x) is None else number(x) for x in row] for row in texts
+    ]
+    return [Column(key, key=f"config.{key}", shown=False) for key in keys], cells
+
+
+def _with_settings(table: Table, study: TaskRuns) -> Table:
+    columns, cells = _settings(study)
+    rows = [[*row, *more] for row, more in zip(table.rows, cells, strict=True)]
+    return Table(table.title, [*table.columns, *columns], rows, table.notes)
 
 
 def _shared_notes(study: TaskRuns) -> list[str]:
@@ -81,12 +98,12 @@ def results(study: TaskRuns, left_out: int) -> Table:
         ]
         for g in study.groups
     ]
-    notes = [f"{_INTERVALS} {legend(rows)}", *_shared_notes(study)]
+    notes = [f"{INTERVALS} {legend(rows)}", *_shared_notes(study)]
     if left_out:
         notes.append(f"Left out: {left_out} run(s) that did not finish or that repeat a seed.")
     notes += dict.fromkeys(run["remark"] for run in runs if run["remark"])
     columns = [*_SCHEME, *_private(study), *figures, *marks]
-    return Table(f"Results on {study.task}", columns, rows, notes)
+    return _with_settings(Table(f"Results on {study.task}", columns, rows, notes), study)
 
 
 def _score(value: float) -> str:
@@ -109,12 +126,12 @@ def costs(study: TaskRuns, estimates: Estimates, network: Network, target: float
     goal = f"until {percent(target)} accuracy" if target else "of the whole run"
     only = " Only seeds that reach the target count." * bool(target)
     notes = [
-        f"{_INTERVALS}{only} ~ marks a projected figure. Traffic and money are for all parties, "
+        f"{INTERVALS}{only} ~ marks a projected figure. Traffic and money are for all parties, "
         f"and set-up is left out. Prices: {network.prices}.",
         *_shared_notes(study),
     ]
     columns = [*_SCHEME, *_private(study), reaching, *TOTALS, *marks]
-    return Table(f"Cost {goal} on {network.name}", columns, rows, notes)
+    return _with_settings(Table(f"Cost {goal} on {network.name}", columns, rows, notes), study)
 
 
 def threats(runs: Mapping[str, Run]) -> Table:

@@ -11,7 +11,7 @@ from typing import Any
 from ..cost import STAGES, Figures
 from ..records import Run
 from .chart import Axis, Chart, Panel, Point, Series, png
-from .groups import Estimates, Group, mean, studies
+from .groups import Estimates, Group, TaskRuns, mean, studies
 from .table import MEASURED, PROJECTED, Value
 
 _ROUND = Axis("round")
@@ -45,7 +45,7 @@ def curves(runs: Mapping[str, Sequence[Figures]]) -> bytes:
     return png(Chart("", panels))
 
 
-def _main_score(groups: Sequence[Group]) -> str:
+def main_score(groups: Sequence[Group]) -> str:
     if any(run["accuracy"] is not None for group in groups for run in group.runs):
         return "accuracy"
     return next(iter(groups[0].runs[0]["metrics"]), "loss")
@@ -55,22 +55,28 @@ def _label(group: Group) -> str:
     return group.label + " (score projected)" * (group.source("accuracy") == PROJECTED)
 
 
-def mean_curves(groups: Sequence[Group], rounds: Mapping[Path, Sequence[Figures]]) -> Chart:
-    score, series = _main_score(groups), []
-    for group in groups:
-        by_round = defaultdict(list)
+def mean_curves(study: TaskRuns, rounds: Mapping[Path, Sequence[Figures]]) -> Chart:
+    score = main_score(study.groups)
+
+    def curve(group: Group) -> Series:
+        by_round, source = defaultdict(list), group.source("accuracy")
         for run in group.runs:
             for row in rounds[run.folder]:
                 by_round[row["round"]].append(_read(row, score))
-        points = [Point(n, mean(seeds, group.source("accuracy"))) for n, seeds in by_round.items()]
-        series.append(Series(_label(group), points))
-    title = "Learning curves, with 95% intervals over seeds"
-    return Chart(title, [Panel(series, _ROUND, _axis(score))])
+        points = [Point(n, mean(seeds, source)) for n, seeds in by_round.items()]
+        label = study.line(group) + " (score projected)" * (source == PROJECTED)
+        return Series(label, points, group.scheme)
+
+    panels = [
+        Panel([*map(curve, groups)], _ROUND, _axis(score), title)
+        for title, groups in study.panels().items()
+    ]
+    return Chart("Learning curves, with 95% intervals over seeds", panels, columns=3)
 
 
 def by_epsilon(groups: Sequence[Group]) -> Chart | None:
     """A line through each set of groups that differ only in epsilon, if there is such a set."""
-    score, lines = _main_score(groups), defaultdict[str, list[Point]](list)
+    score, lines = main_score(groups), defaultdict[str, list[Point]](list)
     for group in groups:
         if privacy := group.runs[0].get("privacy"):
             label = re.sub(r" privacy\.epsilon=\S+", "", _label(group))
@@ -105,7 +111,7 @@ def stages(groups: Sequence[Group], estimates: Estimates, network: str) -> Chart
 
 
 def frontier(groups: Sequence[Group], estimates: Estimates, network: str) -> Chart:
-    score, panels = _main_score(groups), []
+    score, panels = main_score(groups), []
     scores = [mean((_read(r, score) for r in g.runs), g.source("accuracy")) for g in groups]
     for key, label in {
         "seconds": "time (s)",
@@ -114,7 +120,7 @@ def frontier(groups: Sequence[Group], estimates: Estimates, network: str) -> Cha
     }.items():
         costs = [mean((estimates[r.folder][key] for r in g.runs), PROJECTED) for g in groups]
         series = [
-            Series(_label(group), [Point(cost.number, value)] if cost else [])
+            Series(_label(group), [Point(cost.number, value)] if cost else [], group.scheme)
             for group, cost, value in zip(groups, costs, scores, strict=True)
         ]
         known = [cost.number for cost in costs if cost]

@@ -1,14 +1,14 @@
-"""The tables that `run`, `compare` and `cost` print, with a row for each run."""
+"""The tables that `run`, `compare` and `cost` print, with a row for each run or its seeds."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..cost import STAGES, Accelerator, Network
 from ..records import Run, checked_rounds
 from . import privacy_figures
 from .cost_estimate import estimate
 from .formats import show
-from .groups import Group
-from .report_tables import BYTES, TOTALS, legend, time_column
+from .groups import Group, settings_of
+from .report_tables import BYTES, INTERVALS, TOTALS, legend, time_column
 from .table import Cell, Column, Table, cell_text
 from .units import percent, seconds
 
@@ -22,23 +22,42 @@ _FACTS = {
 }
 
 
-def _warnings(label: str, run: Run) -> Iterator[str]:
-    """What no table of this run may leave unsaid."""
-    if run["status"] != "finished":
-        rounds, error = run["completed_rounds"], run.get("error", "")
-        yield f"{label}: {run['status']} after {rounds} rounds. {error}".rstrip()
-    if run["insecure"]:
-        yield f"! {label} breaks {'; '.join(run['insecure'])}."
+def _pooled(runs: Mapping[str, Run]) -> list[Group]:
+    """Finished runs that differ only in their seed share a row. Rows keep the order of `runs`."""
+    pools: dict[object, dict[str, Run]] = {}
+    for label, run in runs.items():
+        pool = pools.setdefault(run["status"] == "finished" and settings_of(run), {})
+        if run["status"] != "finished" or any(x["seed"] == run["seed"] for x in pool.values()):
+            pool = pools[label] = {}
+        pool[label] = run
+    return [Group(_without_seed([*pool]), [*pool.values()]) for pool in pools.values() if pool]
 
 
-def _remarks(label: str, run: Run) -> Iterator[str]:
-    yield from _warnings(label, run)
-    if run["skipped_rounds"]:
-        yield f"{label}: {run['skipped_rounds']} round(s) were skipped."
-    if run["clipped"]:
-        yield f"{label}: {run['clipped']:,} values were clipped."
-    if run["remark"]:
-        yield run["remark"]
+def _without_seed(labels: list[str]) -> str:
+    names = (",".join(x for x in label.split(",") if not x.startswith("seed=")) for label in labels)
+    return labels[0] if len(labels) == 1 else next(names) or "all seeds"
+
+
+def _warnings(groups: Sequence[Group]) -> Iterator[str]:
+    """What no table of these runs may leave unsaid. Each broken rule is named once."""
+    breakers: dict[str, dict[str, str]] = {}  # By rules: each group's scheme.
+    for group in groups:
+        if (run := group.runs[0])["status"] != "finished":
+            rounds, error = run["completed_rounds"], run.get("error", "")
+            yield f"{group.name}: {run['status']} after {rounds} rounds. {error}".rstrip()
+        if group.rules_broken:
+            breakers.setdefault(group.rules_broken, {})[group.name] = group.scheme
+    for rules, found in breakers.items():
+        names = [*found] if len(found) < 3 else [*dict.fromkeys(found.values())]
+        yield f"! {' and '.join(names)} break{'s' * (len(names) == 1)} {rules}."
+
+
+def _remarks(group: Group) -> Iterator[str]:
+    if skipped := sum(run["skipped_rounds"] for run in group.runs):
+        yield f"{group.name}: {skipped} round(s) were skipped."
+    if clipped := sum(run["clipped"] or 0 for run in group.runs):
+        yield f"{group.name}: {clipped:,} values were clipped."
+    yield from (run["remark"] for run in group.runs if run["remark"])
 
 
 def _score(group: Group) -> Cell:
@@ -49,28 +68,30 @@ def _score(group: Group) -> Cell:
     return cell_text(group.value(f"metrics.{metrics[0]}"), lambda x: f"{metrics[0]} {x:.4g}")
 
 
-def _results(runs: Mapping[str, Run]) -> Table:
-    extra = [s for s in _SOMETIMES if any(r["seconds"].get(s, 0) >= 1e-3 for r in runs.values())]
-    costs = [*BYTES, *map(time_column, [*_ALWAYS, *extra])]
-    rows, notes, private = (
-        [],
-        privacy_figures.notes(runs.values()),
-        privacy_figures.columns(runs.values()),
-    )
-    for label, run in runs.items():
-        group = Group(label, [run])
-        sees = run["threat_model"]["server_sees"]
-        spent = privacy_figures.cells(run, private)
+def _results(groups: Sequence[Group]) -> tuple[Table, Table]:
+    """What each scheme costs and shows, and where its time goes."""
+    runs = [run for group in groups for run in group.runs]
+    extra = [s for s in _SOMETIMES if any(r["seconds"].get(s, 0) >= 1e-3 for r in runs)]
+    costs, times = [*BYTES, time_column("round")], [*map(time_column, [*_ALWAYS[:-1], *extra])]
+    rows, private = [], privacy_figures.columns(runs)
+    for group in groups:
+        sees = group.runs[0]["threat_model"]["server_sees"]
+        spent = privacy_figures.cells(group.runs[0], private)
         rows.append([group.label, _score(group), *spent, *group.values(costs), sees])
-        notes += _remarks(label, run)
+    notes = [legend(rows), *[INTERVALS] * (len(runs) > len(groups)), *privacy_figures.notes(runs)]
+    notes += [*_warnings(groups), *(remark for group in groups for remark in _remarks(group))]
     facts = [
         text.format(values.pop())
         for key, text in _FACTS.items()
-        if len(values := {run[key] for run in runs.values()}) == 1
+        if len(values := {run[key] for run in runs}) == 1
     ]
     columns = [Column("scheme"), Column("accuracy", "{:.2%}"), *private, *costs]
     columns.append(Column("the server sees"))
-    return Table(", ".join(facts), columns, rows, [legend(rows), *dict.fromkeys(notes)])
+    stages = [[group.label, *group.values(times)] for group in groups]
+    return (
+        Table(", ".join(facts), columns, rows),
+        Table("Time in a round", [Column("scheme"), *times], stages, [*dict.fromkeys(notes)]),
+    )
 
 
 def _other_calls(runs: Mapping[str, Run]) -> Table:
@@ -86,7 +107,8 @@ def _other_calls(runs: Mapping[str, Run]) -> Table:
 
 def show_runs(runs: Mapping[str, Run]) -> None:
     """The results, and the task's own scores, such as AUROC, if it has any."""
-    show(_results(runs))
+    for table in _results(groups := _pooled(runs)):
+        show(table)
     if (others := _other_calls(runs)).rows:
         show(others)
     names = dict.fromkeys(name for run in runs.values() for name in run["metrics"])
@@ -97,8 +119,8 @@ def show_runs(runs: Mapping[str, Run]) -> None:
         scores.insert(0, Column("accuracy", "{:.4f}", "accuracy"))
     private = privacy_figures.columns(runs.values())
     rows = [
-        [label, *Group(label, [run]).values(scores), *privacy_figures.cells(run, private)]
-        for label, run in runs.items()
+        [group.name, *group.values(scores), *privacy_figures.cells(group.runs[0], private)]
+        for group in groups
     ]
     show(Table("Scores on the test set", [Column("scheme"), *scores, *private], rows))
 
@@ -111,9 +133,9 @@ def show_costs(
         f"Set-up is left out. Prices: {network.prices}." + " The cards are not priced." * bool(card)
     ]
     notes += privacy_figures.notes(runs.values())
+    notes += _warnings([Group(name, [run]) for name, run in runs.items()])
     for name, run in runs.items():
         figures = estimate(run, checked_rounds(run), network, target, card)
-        notes += _warnings(name, run)
         name += f" ({run['status']})" * (run["status"] != "finished") + " !" * bool(run["insecure"])
         stages.append([name, *(figures["round_seconds"][s] for s in (*STAGES, "total", "server"))])
         missed = "no accuracy" if run["best_accuracy"] is None else "not reached"

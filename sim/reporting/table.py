@@ -26,7 +26,6 @@ class Column:
     key: str = ""  # The figure's name in the records, where the title is not that.
     shown: bool = True  # False for a column that only CSV has.
     in_csv: bool = True
-    wraps: bool = False  # Whether a narrow terminal may break its lines.
 
     @property
     def name(self) -> str:

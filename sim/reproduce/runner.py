@@ -38,7 +38,9 @@ def reproduce(
     tables = sheet.tables()
     files = {
         ".md": "\n".join(map(markdown, tables)).encode(),
-        ".tex": "\n".join(map(latex, tables)).encode(),
+        ".tex": "\n".join(
+            latex(table, f"{stem.parent.name}-{stem.name}-{n}") for n, table in enumerate(tables, 1)
+        ).encode(),
         ".csv": sheet.comma_separated().encode(),
     }
     if experiment.plot:

@@ -150,5 +150,6 @@ class _AppJob(Job):
                 threats,
                 server_sees=f"{sees}, and every mean",
                 model="the server and the clients, who hand it every mean (share_model)",
+                hides_model=False,
             ),
         }

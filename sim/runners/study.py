@@ -293,6 +293,7 @@ class _StudyJob(Job):
                 threats,
                 server_sees=sees,
                 model="the server and the sites",
+                hides_model=False,
                 leaks=(_LEAK, *threats.leaks),
             ),
         }

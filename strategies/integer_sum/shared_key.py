@@ -34,6 +34,8 @@ def shared_key_threats(assumption: str, *leaks: str) -> ThreatModel:
         server_sees="ciphertexts only",
         keys="the clients share one key, and the server has none",
         model="the clients; the server has only the initial weights",
+        accomplices=1,
+        hides_model=True,
         collusion="the server with any one client opens every update",
         leaks=(
             "to the server: who took part in each round, the mean metrics, the number of values "

@@ -15,7 +15,12 @@ from .update import Mean, Transform, Update
 
 @dataclass(frozen=True)
 class ThreatModel:
-    """Who can learn what. Tables, `blindsum list` and the docs print from this record."""
+    """Who can learn what. Tables, `blindsum list` and the docs print from this record.
+
+    Attributes:
+        accomplices: The fewest other parties with which the server opens an update, or 2 for any
+            greater number. With `hides_model`, it places the scheme in a report's first table.
+    """
 
     server_sees: str
     keys: str
@@ -26,6 +31,8 @@ class ThreatModel:
     # The rules that it breaks, by number. A baseline does so by design and needs no flag.
     breaks: Mapping[int, str] = field(default_factory=dict)
     baseline: bool = False
+    accomplices: int | None = None
+    hides_model: bool = False  # From the server.
 
     def _rows(self) -> list[tuple[str, str]]:
         return [

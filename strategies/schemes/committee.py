@@ -273,6 +273,7 @@ class Committee(QuantizedScheme):
             server_sees="masked updates, and their sum",
             keys="each client makes a fresh one for every sum, and shares it among the members",
             model="the server and the clients",
+            accomplices=min(self.threshold or 2, 2),
             collusion=f"the server with {self.threshold or 'over two thirds'} of the members opens "
             "every update; a server that deviates needs fewer, or none over two rounds",
             leaks=(

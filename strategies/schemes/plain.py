@@ -112,6 +112,7 @@ class Plain(Scheme):
             server_sees="every update",
             keys="none",
             model="the server and the clients",
+            accomplices=0,
             collusion="none needed: the server reads every update",
             leaks=("each client's sample count and metrics",),
             assumption="a trusted server",

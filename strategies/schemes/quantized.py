@@ -35,6 +35,7 @@ class Quantized(QuantizedScheme):
             server_sees="every update, up to scale",
             keys="the clients share one, which hides only ranges, sample counts and metrics",
             model="the clients; the server can rebuild it up to each round's scales",
+            accomplices=0,
             collusion="none needed: the server reads every quantised update",
             leaks=(
                 "who took part in each round",

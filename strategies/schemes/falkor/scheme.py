@@ -72,7 +72,13 @@ class Falkor(Settings, Scheme):
             counts = "totals over different sets of clients can give away one client's count"
             leaks = (f"to the coordinator: {totals}, the total sample count; {counts}",)
             return ThreatModel(
-                "masked updates, and their sum", keys, model, collusion, leaks, assumption
+                "masked updates, and their sum",
+                keys,
+                model,
+                collusion,
+                leaks,
+                assumption,
+                accomplices=2,
             )
         dealer, checked = "but no single update", ()
         if self.norm_bound:
@@ -82,6 +88,7 @@ class Falkor(Settings, Scheme):
             server_sees="masked updates, and the model's step",
             keys=keys,
             model=model,
+            accomplices=2,
             collusion=f"{collusion}; the dealer with the coordinator or any one server opens the "
             f"sum, the sample count and the optimiser's state, {dealer}",
             leaks=(

@@ -181,6 +181,7 @@ class SecAggPlus(Scheme):
             server_sees="masked updates, and their sum",
             keys="each client makes fresh keys every round, and shares them among its neighbours",
             model="the server and the clients",
+            accomplices=min(self.threshold, 2),
             collusion=f"the server with {self.threshold} of a client's neighbours opens its update",
             leaks=(
                 "each client's sample count, metrics, small integer tensors and number of values "

@@ -12,6 +12,7 @@ from scipy import stats
 from blindsum.sim import estimate_costs, load_runs, report, run
 from blindsum.sim.cli.main import main
 from blindsum.sim.records import reader
+from blindsum.sim.reporting import html_report
 
 HOSTILE = "=<script>&a_b$x|%"
 
@@ -23,6 +24,15 @@ def sweep(tmp_path_factory):
         name = HOSTILE if bits == 4 else f"seed{seed}"
         run(f"scheme.bits={bits}", "task.epochs=1", clients=3, rounds=3, seed=seed, out=root / name)
     return root
+
+
+@pytest.fixture(autouse=True)
+def quick_charts(request, monkeypatch):
+    """Drawing takes a second for each report, so only the tests that look at charts wait for it."""
+    if not any(word in request.node.name for word in ("charts", "every_format")):
+        monkeypatch.setattr(
+            html_report, "images", lambda _: dict.fromkeys(("svg", "pdf", "png"), b"")
+        )
 
 
 def table(path):
@@ -95,7 +105,7 @@ def test_a_report_reads_each_runs_rounds_once(sweep, tmp_path, monkeypatch):
 
 def test_the_page_holds_its_charts_and_loads_nothing(sweep, tmp_path):
     sources = Page(report(sweep, out=tmp_path)).sources
-    assert len(sources) == 3
+    assert len(sources) == 4
     assert all(source.startswith("data:image/svg+xml") for source in sources)
 
 
@@ -149,7 +159,7 @@ def test_projected_figures_and_broken_rules_are_marked_in_every_format(sweep, tm
     page = Page(report(tmp_path, out=tmp_path))
     assert "~50.00%" in page.text
     assert r"\~50.00%" in (tmp_path / "results-digits.md").read_text()
-    assert r"$\sim$50.00\%" in (tmp_path / "results-digits.tex").read_text()
+    assert r"$\sim$50.00 &" in (tmp_path / "results-digits.tex").read_text()
     (row,) = table(tmp_path / "results-digits.csv")
     assert [row[key] for key in ("scheme", "source", "score_source", "rules_broken")] == [
         name,
