@@ -1,9 +1,7 @@
 """All of `secure_mean`: its CPU time beside AES and SecAgg+, and its memory up to 135M values."""
 
 import multiprocessing
-import resource
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -13,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from ..common import interleave
+from ..common import interleave, resident_peak
 from ..engine import secure_mean
 from ..reporting import Column, Table
 
@@ -60,11 +58,6 @@ class _Cost(NamedTuple):
     slowdown: float  # CPU time for each value, over that of a small model.
 
 
-def _resident_peak() -> int:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-
-
 def _cost(scheme: str, clients: int, values: int, small: int | None) -> _Cost:
     """It needs a process of its own, since a process's peak never falls."""
     updates = _updates(clients, values)
@@ -79,8 +72,8 @@ def _cost(scheme: str, clients: int, values: int, small: int | None) -> _Cost:
         return spent / count
 
     seconds_a_value(100)  # Imports and compilation.
-    before = _resident_peak()
-    large, peak = seconds_a_value(values), _resident_peak() - before
+    before = resident_peak()
+    large, peak = seconds_a_value(values), resident_peak() - before
     if small is None:
         return _Cost(peak, np.nan)
     return _Cost(peak, large / statistics.median(seconds_a_value(small) for _ in range(5)))

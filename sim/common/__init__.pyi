@@ -1,6 +1,7 @@
 from . import console, yaml_files
 from .console import duration, is_live, printable, progress, say
 from .imports import importable_here
+from .memory import resident_peak
 from .timing import interleave, turns
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "is_live",
     "printable",
     "progress",
+    "resident_peak",
     "say",
     "turns",
     "yaml_files",

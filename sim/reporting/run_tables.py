@@ -1,5 +1,6 @@
 """The tables that `run`, `compare` and `cost` print, with a row for each run or its seeds."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..cost import STAGES, Accelerator, Network
@@ -30,12 +31,16 @@ def _pooled(runs: Mapping[str, Run]) -> list[Group]:
         if run["status"] != "finished" or any(x["seed"] == run["seed"] for x in pool.values()):
             pool = pools[label] = {}
         pool[label] = run
-    return [Group(_without_seed([*pool]), [*pool.values()]) for pool in pools.values() if pool]
+    return [Group(_row_name([*pool]), [*pool.values()]) for pool in pools.values() if pool]
 
 
-def _without_seed(labels: list[str]) -> str:
-    names = (",".join(x for x in label.split(",") if not x.startswith("seed=")) for label in labels)
-    return labels[0] if len(labels) == 1 else next(names) or "all seeds"
+def _row_name(labels: list[str]) -> str:
+    """A sweep's folder, such as clients=4,scheme=ckks,seed=0, reads as: ckks clients=4."""
+    parts = [x for x in labels[0].split(",") if len(labels) == 1 or not x.startswith("seed=")]
+    if not all("=" in part for part in parts[1:]):
+        return ",".join(parts)
+    parts.sort(key=lambda part: "=" in part and not part.startswith("scheme="))
+    return " ".join(parts).removeprefix("scheme=") or "all seeds"
 
 
 def _warnings(groups: Sequence[Group]) -> Iterator[str]:
@@ -81,7 +86,7 @@ def _results(groups: Sequence[Group]) -> tuple[Table, Table]:
     notes = [legend(rows), *[INTERVALS] * (len(runs) > len(groups)), *privacy_figures.notes(runs)]
     notes += [*_warnings(groups), *(remark for group in groups for remark in _remarks(group))]
     facts = [
-        text.format(values.pop())
+        re.sub(r"^(1 \w+)s$", r"\1", text.format(values.pop()))
         for key, text in _FACTS.items()
         if len(values := {run[key] for run in runs}) == 1
     ]
