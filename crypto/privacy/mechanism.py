@@ -116,6 +116,6 @@ class SkellamMechanism:
             part += skellam(prg, self.variance / shares, len(part))
 
     def decode(self, sums: NDArray[np.int64], unit: float, rotation: Rotation) -> Floats:
-        values = sums * (unit / self.scale)
+        values: NDArray[np.float64] = np.multiply(sums, unit / self.scale)
         rotation.undo(values)
         return values

@@ -26,7 +26,7 @@ def round_rdp(multiplier: float, sampling: float = 1.0) -> NDArray[np.float64]:
 def epsilon_of(divergences: NDArray[np.float64], delta: float) -> float:
     from dp_accounting import rdp
 
-    return float(rdp.compute_epsilon(ORDERS, divergences, delta)[0])
+    return float(rdp.compute_epsilon(ORDERS, divergences.tolist(), delta)[0])
 
 
 @lru_cache(maxsize=16)

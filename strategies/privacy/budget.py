@@ -78,7 +78,11 @@ class Budget:
 
     def _path(self, site: object) -> Path:
         """Simulated nodes share one mod, so `{partition-id}` in the path tells them apart."""
-        return Path(os.fspath(self.account).replace("{partition-id}", str(site))).resolve()
+        return (
+            Path(os.fspath(self.account).replace("{partition-id}", str(site)))
+            .expanduser()
+            .resolve()
+        )
 
     def _load(self, path: Path) -> _Account:
         try:

@@ -8,6 +8,7 @@ from scipy import linalg, special, stats
 
 from blindsum.crypto.committee import Prg
 from blindsum.crypto.privacy import Rotation, SkellamMechanism, sampler, skellam, skellam_rdp
+from blindsum.strategies.privacy import accountant
 
 KEY = bytes(32)
 
@@ -91,6 +92,17 @@ def test_the_noise_is_as_private_as_the_gaussian_noise_that_is_accounted(multipl
         for order in (2, 3, 8):
             terms = order * logs[shift:] + (1 - order) * logs[:-shift]
             assert special.logsumexp(terms) / (order - 1) <= gaussian[order - 2]
+
+
+@pytest.mark.parametrize("sampling", [0.02, 0.5])
+def test_a_sampled_row_is_within_the_sampled_gaussians_account_in_both_directions(sampling):
+    mechanism = SkellamMechanism(1, 1.0, rows=1, scale=2.0)
+    logs, shift = np.log(special.ive(np.arange(-150, 151), mechanism.variance)), int(mechanism.l2)
+    without = logs[shift:]
+    within = np.logaddexp(math.log1p(-sampling) + without, math.log(sampling) + logs[:-shift])
+    for order, accounted in zip(range(2, 9), accountant.round_rdp(1.0, sampling), strict=False):
+        for one, other in ((within, without), (without, within)):
+            assert special.logsumexp(order * one + (1 - order) * other) / (order - 1) <= accounted
 
 
 @pytest.mark.parametrize("multiplier", [1e-3, 5.0])
