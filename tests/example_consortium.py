@@ -15,6 +15,7 @@ APP = Path(__file__).parents[1] / "examples/deployment"
 class ExampleConsortium(Consortium):
     def __init__(self, folder, app=APP, sites=4, helpers=()):
         super().__init__(folder, app, sites, helpers)
+        self.link_options = ["--database", "state.db"]  # The tests search it for secrets.
         for name, settings in zip(self.names, self.settings, strict=True):
             settings["model-file"] = str(self.folder / name / "model.npz")
 

@@ -1,7 +1,7 @@
 # @package _global_
 # Your own CSV or Parquet files. Needs task.path and task.label.
 clients: null # One for each site, or 10 if the data has no sites.
-rounds: null # 10 of SGD, or as many Newton steps as it takes, up to 200.
+rounds: null # 10 of SGD, or as many Newton steps as it takes, up to 500.
 task:
   name: csv
   path: null # One file, or a folder with a file for each site.

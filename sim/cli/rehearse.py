@@ -20,6 +20,7 @@ from ..vertical import VerticalSettings
 from .arguments import whole_number, words_and_options
 
 _SITES = 4  # For an app that is not a study.
+_TIMEOUT = 300  # Seconds that a study waits for its nodes, which are all on this machine.
 
 
 def _config(app: Path, text: str) -> dict[str, Any]:
@@ -67,7 +68,9 @@ def main(arguments: Sequence[str]) -> int:
     before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # Then the nodes stop too.
     try:
         with consortium:
-            config = {"out": str(consortium.folder)} | config if study else config
+            config = (
+                {"out": str(consortium.folder), "timeout": _TIMEOUT} | config if study else config
+            )
             consortium.run(config, lambda text: print(text, end="", flush=True))
     finally:
         signal.signal(signal.SIGTERM, before)

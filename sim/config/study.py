@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ...tasks.study import Study
 
 # The rounds of each solver, where the settings leave them open. Newton's method ends by itself.
-ROUNDS = {"newton": 200, "sgd": 10}
+ROUNDS = {"newton": 500, "sgd": 10}
 # The settings that a regression on exact sums can obey. Any other asks for SGD.
 _FOR_NEWTON = (
     *("task", "scheme", "partition", "clients", "rounds", "seed", "min_clients", "insecure"),

@@ -70,6 +70,8 @@ class Consortium:
         # By party: more settings for its node, and more arguments for `blindsum site start`.
         self.settings: list[dict[str, Any]] = [{} for _ in self.roles]
         self.arguments: list[list[str]] = [[] for _ in self.roles]
+        # Its state is in memory, since on a busy machine a locked database loses messages.
+        self.link_options: list[str] = []
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self.peers, self._port = self.folder / "peers.txt", _free_port()
         self._certificate = self.folder / "superlink/tls.crt"
@@ -119,7 +121,7 @@ class Consortium:
         self._start(
             "superlink",
             "flower-superlink",
-            *("--host", HOST, "--port", self._port, "--database", "state.db"),
+            *("--host", HOST, "--port", self._port, *self.link_options),
             *("--ssl-ca-certfile", self._certificate, "--ssl-certfile", self._certificate),
             *("--ssl-keyfile", self._certificate.with_suffix(".key")),
             "--disable-runtime-dependency-installation",

@@ -20,6 +20,7 @@ from ..deployment import wait_for_nodes
 from .results import Results, overview, show_results
 from .settings import PART, AppSettings
 
+_TRIES = 2
 _PEERS = "BLINDSUM_PEERS"  # In the SuperLink's environment: the path of the list of peers.
 
 
@@ -35,18 +36,24 @@ class StudyGrid(SecureGrid):
     def _warn_once(self, text: str) -> None:
         """Those warnings are for apps that expect a reply from each client."""
 
+    def _reply(self, content: RecordDict) -> RecordDict:
+        """A message may get lost. The same sum over the same sites shows nothing new."""
+        reason = "No site is connected."
+        for _ in range(_TRIES):
+            messages = [Message(content, node, "query") for node in self.get_node_ids()]
+            for reply in self.send_and_receive(messages, timeout=self._patience):
+                if not reply.has_error():
+                    return reply.content
+                reason = reply.error.reason
+        raise RunError(f"The study needs an answer from every site. {reason}")
+
     def total(self, question: Question) -> Any:
         self._set_up()
         self.question = question
         text, parts = msgspec.json.encode(question), []
         while not parts or len(parts[-1]) == PART:
             content = RecordDict({"request": ConfigRecord({"question": text, "part": len(parts)})})
-            messages = [Message(content, node, "query") for node in self.get_node_ids()]
-            replies = self.send_and_receive(messages, timeout=self._patience)
-            if not replies or replies[0].has_error():
-                reason = replies[0].error.reason if replies else "No site is connected."
-                raise RunError(f"The study needs an answer from every site. {reason}")
-            sites, *_ = part = replies[0].content.array_records["answer"]["part"].numpy()
+            sites, *_ = part = self._reply(content).array_records["answer"]["part"].numpy()
             if not np.isfinite(part).all():
                 raise RunError("A site's answer is not finite. Rescale the columns.")
             if round(sites) != self.study.sites:

@@ -35,8 +35,6 @@ def check_file(settings: AppSettings, path: Path) -> str:
     # This is the site's own answer to the study's second question, so it meets the same checks.
     site.answer(Values(NameTable(), reading))
     rows, held = site.rows(reading)
-    if not len(rows):
-        raise DataError(f"{path} has no rows with a label.")
     lines = [f"{path} has {len(rows):,} rows, of which {held.sum():,} are held out for the test."]
     label, classes = study.columns.label, [*map(column_name, settings.classes)]
     for name in [label] * (not linear) + text:

@@ -37,6 +37,7 @@ class Agreement:
     categories: dict[str, dict[str, Count]]  # An empty name counts the missing values.
     moments: dict[str, tuple[Moments, Moments]]  # Of the training rows, and of the test rows.
     units: dict[str, str]
+    empty: dict[str, int]  # By column: the sites at which it has no value.
 
     def _scale(self, name: str) -> tuple[float, float]:
         training = self.moments[name][0]
@@ -78,6 +79,8 @@ class Agreement:
         used = {*encoding.scales, *encoding.flagged, *encoding.categories, self.study.columns.label}
         if idle := sorted({*self.moments, *self.categories} - used):
             yield f"Left out, as constant or nearly empty: {', '.join(map(repr, idle))}."
+        for name, sites in self.empty.items():
+            yield f"Column {name!r} is empty at {sites} of the {self.study.sites} sites."
         for name, kept in encoding.categories.items():
             if rare := len(self.categories[name]) - len(kept):
                 yield (
@@ -124,7 +127,7 @@ def _names(
     return dict(sorted(names.items())), sums[table.size :]
 
 
-def _reading(study: Study, total: Total) -> Reading:
+def _reading(study: Study, total: Total) -> tuple[Reading, dict[str, int]]:
     found, _ = _names(total, Kinds, study.sites)
     linear = found.pop(("linear",), None) is not None or study.model == "linear"
     kinds, problems = defaultdict[str, dict[str, int]](dict), []
@@ -140,17 +143,18 @@ def _reading(study: Study, total: Total) -> Reading:
             problems.append(
                 f"Column {name!r} holds text at {held['text']} site(s) and numbers at "
                 f"{held['numbers']}. Make them alike, as with task.spellings, or list it in "
-                "task.ignore."
+                f"task.ignore, or in task.categorical if it has at most {MOST_CATEGORIES} values."
             )
     _refuse(problems)
     text = [name for name, held in kinds.items() if "text" in held]
     numbers = [name for name, held in kinds.items() if "text" not in held]
-    return Reading(linear, text, numbers + [study.columns.label] * linear)
+    empty = {name: held[""] for name, held in kinds.items() if "" in held}
+    return Reading(linear, text, numbers + [study.columns.label] * linear), empty
 
 
 def agree(study: Study, total: Total) -> Agreement:
     """Raises a DataError with a line for each thing that the sites' files leave ambiguous."""
-    reading = _reading(study, total)
+    reading, empty = _reading(study, total)
     found, rest = _names(total, lambda table: Values(table, reading), study.sites)
     counts = [Fraction(round(count)) for count in rest[: 2 * len(reading.numbers)]]
     sums = from_words(rest[len(counts) :], study.sites)
@@ -189,6 +193,7 @@ def agree(study: Study, total: Total) -> Agreement:
         categories,
         {name: (moments[2 * at], moments[2 * at + 1]) for at, name in enumerate(reading.numbers)},
         {name: max(own) for name, own in units.items()},
+        empty,
     )
 
 

@@ -133,7 +133,8 @@ class Regression:
         if self.linear:
             (squares, errors, first, second), spread = total[1:] / rows, self._label_scale[1]
             scores = {"r2": 1 - squares / (second - first**2)} if second > first**2 + 1e-9 else {}
-            scores |= {"rmse": spread * math.sqrt(max(squares, 0)), "mae": spread * errors}
+            rmse = spread * math.sqrt(max(squares, 0))
+            scores |= {"rmse": rmse, "mae": spread * errors, "loss": rmse**2}
         else:
             areas = [
                 own @ (np.cumsum(rest) - rest / 2) / (own.sum() * rest.sum())

@@ -99,6 +99,8 @@ class Site:
         for role, name in columns.keys.items():
             if name not in rows:
                 yield f"there is no column {name!r} for the {role}. {hint(name, rows)}"
+        if not len(rows):
+            yield "it has no rows with a label."
         yield from unfilled(rows, columns)
         for name, column in rows.items():
             if column.dtype != object:
@@ -131,6 +133,10 @@ class Site:
     def rows(self, reading: Reading) -> tuple[Any, NDArray[np.bool_]]:
         """The rows, without the columns that only identify them, and which are held out."""
         study, columns = self._study, self._study.columns
+        if study.model == ("logistic" if reading.linear else "linear"):
+            raise DataError(
+                f"The question is not one of a {study.model} model, as this study's is."
+            )
         rows = self._checked(reading.linear, reading.text)
         if columns.group:  # Every site draws the same lot for a group, without a word about it.
             codes, groups = pd.factorize(rows[columns.group])

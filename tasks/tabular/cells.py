@@ -137,8 +137,8 @@ def _numbers(cells: Any, fits: dict[str, Any], usual: str | None, separator: str
     if not marks:
         odd = cells[~fits[max(fits, key=lambda mark: fits[mark].sum())]]
         other = "list the column as categorical"
-        if (count := cells.nunique()) > MOST_CATEGORIES:
-            other = f"ignore the column, whose {count:,} different values are too many categories"
+        if (count := cells.nunique()) > min(MOST_CATEGORIES, max(10, len(cells) / 2)):
+            other = f"ignore the column, whose {count:,} different values look like identifiers"
         raise DataError(
             f"{_at(odd)} is not a number like the rest of the column. Correct it or leave it "
             f"empty, or {other}."

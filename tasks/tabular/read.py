@@ -222,7 +222,7 @@ def _header(rows: Sequence[Sequence[str]], expect: set[str]) -> int:
     return max(range(len(rows)), key=fitness)
 
 
-def _is_data(names: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+def _is_data(names: Sequence[str], below: Sequence[Sequence[str]], expect: set[str]) -> bool:
     """Whether a row that would be the header is like the rows below it."""
     numbers, recurring = [], []
     for place in sorted(_filled(names)):
@@ -230,6 +230,8 @@ def _is_data(names: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
         numeric = is_number(cells)
         if 2 * numeric.drop(0, errors="ignore").sum() <= len(numeric) - (0 in numeric):
             recurring.append(bool((cells[1:] == names[place]).any()))
+            if not recurring[-1] and column_name(names[place]) in expect:
+                return False
         elif 0 in numeric:
             if not numeric[0]:
                 return False
@@ -254,10 +256,10 @@ def _names(
         known = {*map(column_name, names)} & {*map(column_name, columns)}
         if 2 * len(known) > len(columns):
             return numbers[at], names
-        if not known or _is_data(names, sample[at + 1 :]):
+        if not known or _is_data(names, sample[at + 1 :], expect):
             return 0, list(columns)
     numeric = all(re.fullmatch(r"[-+\d.,eE ]*", name) for name in names)
-    if (numeric and not expect & set(names)) or _is_data(names, sample[at + 1 :]):
+    if (numeric and not expect & set(names)) or _is_data(names, sample[at + 1 :], expect):
         raise DataError(
             f"row {numbers[at]} holds {'numbers' if numeric else 'values'} like those below it, "
             "so the file seems to have no header. Add a row of column names above it, or list "

@@ -166,7 +166,8 @@ def _unlike(frames: Frames) -> Iterable[str]:
             held = (f"{k} in {names(f for f in kinds if kinds[f] == k)}" for k in found)
             yield (
                 f"Column {name!r} holds {' and '.join(held)}. Make them alike, as with "
-                "task.spellings, or list it in task.ignore."
+                "task.spellings, or list it in task.ignore, or in task.categorical if it has at "
+                f"most {MOST_CATEGORIES} values."
             )
 
 

@@ -59,7 +59,9 @@ def deploy(home, files, out, watch=lambda context: None):
         server(grid, Context(1, 0, {}, RecordDict(), {"out": str(out), "timeout": 1}))
 
 
-def test_sites_that_open_only_their_own_files_get_the_simulated_study(home, tmp_path, monkeypatch):
+def test_sites_open_only_their_own_files_and_get_the_simulated_study_despite_a_lost_reply(
+    home, tmp_path, monkeypatch
+):
     files, running, opened, open_ = sorted((home / "sites").iterdir()), [None], set(), Path.open
 
     def noted(path, *arguments, **options):
@@ -68,7 +70,13 @@ def test_sites_that_open_only_their_own_files_get_the_simulated_study(home, tmp_
         return open_(path, *arguments, **options)
 
     monkeypatch.setattr(Path, "open", noted)
-    deploy(home, files, tmp_path, running.append)
+
+    def watch(context):
+        running.append(context)
+        if len(running) == 50:  # In the second sum, which is then asked for again.
+            raise ConnectionError
+
+    deploy(home, files, tmp_path, watch)
     assert opened == set(enumerate(files))
     for name in FILES:
         found = {(folder / name).read_bytes() for folder in [tmp_path, *tmp_path.glob("?")]}

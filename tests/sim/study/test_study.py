@@ -98,7 +98,7 @@ def test_every_scheme_gives_the_clear_model_and_every_byte_is_counted(
 @pytest.mark.parametrize(
     ("overrides", "solver", "rounds"),
     [
-        ([], "newton", 200),
+        ([], "newton", 500),
         (["rounds=5", "scheme=ckks", "seed=3"], "newton", 5),
         (["task.lr=0.05"], "sgd", 10),  # Its default, as in a sweep.
         (["dropout=0.1", "rounds=3"], "sgd", 3),

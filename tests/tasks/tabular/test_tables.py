@@ -176,7 +176,7 @@ def test_any_floats_come_back_bit_for_bit(tmp_path_factory, numbers, style):
     "content",
     [
         "5.1,3.5,setosa\n4.9,3.0,setosa\n7.0,3.2,versicolor\n",
-        "63,,male\n67,1.5,female\n41,2.5,female\n",
+        "63,,male\n67,1.5,female\n41,2.5,male\n",
         "x,o,win\nx,x,win\no,o,loss\n",
     ],
 )
@@ -192,6 +192,10 @@ def test_a_file_with_no_header_is_refused_until_its_columns_are_named(tmp_path, 
 )
 def test_names_that_look_like_values_stay_names(tmp_path, content):
     assert list(read(tmp_path, content)) == content.split("\n")[0].split(",")
+
+
+def test_wavelengths_are_names_beside_a_label_that_is_no_value(tmp_path):
+    assert len(read(tmp_path, "900.5,902.7,y\n0.1,0.2,a\n0.3,0.4,b\n", text=["y"])) == 2
 
 
 def test_the_advice_for_a_column_of_ticket_codes_can_be_followed(tmp_path):
