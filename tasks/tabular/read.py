@@ -222,11 +222,11 @@ def _header(rows: Sequence[Sequence[str]], expect: set[str]) -> int:
     return max(range(len(rows)), key=fitness)
 
 
-def _is_data(names: Sequence[str], below: Sequence[Sequence[str]], expect: set[str]) -> bool:
-    """Whether a row that would be the header is like the rows below it."""
+def _is_data(names: Sequence[str], others: Sequence[Sequence[str]], expect: set[str]) -> bool:
+    """Whether a row that would be the header is like the other rows."""
     numbers, recurring = [], []
     for place in sorted(_filled(names)):
-        cells = pd.Series([names[place], *(row[place] for row in below if place < len(row))])
+        cells = pd.Series([names[place], *(row[place] for row in others if place < len(row))])
         numeric = is_number(cells)
         if 2 * numeric.drop(0, errors="ignore").sum() <= len(numeric) - (0 in numeric):
             recurring.append(bool((cells[1:] == names[place]).any()))
@@ -251,17 +251,17 @@ def _names(
     numbers = list(itertools.islice(rows, _SAMPLE))
     sample = [rows[number] for number in numbers]
     at = _header(sample, expect)
-    names = sample[at]
+    names, others = sample[at], sample[:at] + sample[at + 1 :]
     if columns:
         known = {*map(column_name, names)} & {*map(column_name, columns)}
         if 2 * len(known) > len(columns):
             return numbers[at], names
-        if not known or _is_data(names, sample[at + 1 :], expect):
+        if not known or _is_data(names, others, expect):
             return 0, list(columns)
     numeric = all(re.fullmatch(r"[-+\d.,eE ]*", name) for name in names)
-    if (numeric and not expect & set(names)) or _is_data(names, sample[at + 1 :], expect):
+    if (numeric and not expect & set(names)) or _is_data(names, others, expect):
         raise DataError(
-            f"row {numbers[at]} holds {'numbers' if numeric else 'values'} like those below it, "
+            f"row {numbers[at]} holds {'numbers' if numeric else 'values'} like the other rows', "
             "so the file seems to have no header. Add a row of column names above it, or list "
             "the names in the columns option."
         )
