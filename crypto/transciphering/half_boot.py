@@ -87,20 +87,21 @@ class CkksRing:
 
     def decode(self, plaintext: Any) -> NDArray[np.float64]:
         """The values, in the order of BFV's slots."""
-        slots = np.array(seal.CKKSEncoder(self.result.context).decode_complex(plaintext))
-        return np.concatenate([slots.real, slots.imag]) * UNIT
+        slots = seal.CKKSEncoder(self.result.context).decode_complex(plaintext)
+        return np.array(slots).view(np.float64).reshape(-1, 2).T.reshape(-1) * UNIT
 
 
 def _cosine() -> NDArray[np.float64]:
     """A quarter of the angle 2 pi `_RANGE` y. A cosine is even, so this is a series in T2(y)."""
-    return Series.interpolate(lambda u: np.cos(np.pi / 2 * _RANGE * np.sqrt((1 + u) / 2)), 31).coef
+    series = Series.interpolate(lambda u: np.cos(np.pi / 2 * _RANGE * np.sqrt((1 + u) / 2)), 31)
+    return np.asarray(series.coef, np.float64)
 
 
 def _arcsine() -> NDArray[np.float64]:
     """From sin(2 pi m / t) to m / `UNIT`."""
     edge = math.sin(2 * math.pi / RATIO)
     series = Series.interpolate(np.arcsin, 7, (-edge, edge)).convert()
-    return series.coef * (np.arange(8) % 2) * RATIO / (2 * math.pi)
+    return np.asarray(series.coef, np.float64) * (np.arange(8) % 2) * RATIO / (2 * math.pi)
 
 
 class HalfBoot:

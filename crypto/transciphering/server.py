@@ -211,7 +211,7 @@ class TranscipherAccumulator:
                 loaded = [lattice.load(seal.Ciphertext, each, "keystream") for each in streams]
                 evaluator.add_many(loaded, total)
                 evaluator.negate_inplace(total)
-                summed = np.sum(words, axis=0, dtype=np.int64) % rubato.MODULUS
+                summed = np.asarray(np.sum(words, axis=0, dtype=np.int64)) % rubato.MODULUS
                 evaluator.add_plain_inplace(total, encode(spread(summed, params.ring), lattice))
             parts.append(save(total))
         return params.frame(SUM, self._server.key_id, parts, size, self.count)
