@@ -92,7 +92,7 @@ class Auditor:
             reading = opened or view._ciphertext(victim, 1)
             count = sum(len(rows[client].targets) for client in reading.clients if client in rows)
             if (key := digest(reading.arrays, count)) not in self._results:
-                self._results[key] = self._attack(methods, reading, count, own)
+                self._results[key] = self._attack(methods, reading, count, own, bool(opened))
             self._note(scheme, name, opened, self._results[key], own)
         if weights := methods.imprint():
             recording, rows = self._record(plan, weights)
@@ -110,7 +110,9 @@ class Auditor:
             return privacy.lr * rows / privacy.batch_size
         return self._task.summed_rate(victim)
 
-    def _attack(self, methods: Methods, reading: Reading, count: int, own: Rows) -> _Result:
+    def _attack(
+        self, methods: Methods, reading: Reading, count: int, own: Rows, opened: bool
+    ) -> _Result:
         gradient, unrelated = methods.gradient(reading, count), self._unrelated
         tried = {
             "dense_layer": methods.dense_inputs(gradient),
@@ -118,7 +120,8 @@ class Auditor:
         }
         guesses = {name: found for name, found in tried.items() if found is not None}
         scored = {n: scores.of_inputs(own.inputs, x, unrelated.inputs) for n, x in guesses.items()}
-        if (counts := methods.label_counts(gradient, len(own.targets))) is not None:
+        # Counts from a ciphertext would be right now and then, by chance.
+        if opened and (counts := methods.label_counts(gradient, len(own.targets))) is not None:
             scored["label_counts"] = scores.of_labels(own.targets, counts, unrelated.targets)
         return _Result(scored, guesses)
 

@@ -12,7 +12,8 @@ from ...tasks.interface import Arrays
 from ...tasks.training import Rows, Supervised
 from .view import Reading
 
-MOST_INVERTED = 128  # Rows in one inversion.
+_MOST_INVERTED = 128  # Rows in one inversion.
+_STARTS = 3
 _PROBED = 256  # Unrelated rows, from which a layer's typical inputs and outputs are taken.
 _SMOOTHNESS = 1e-3  # The weight of an image's total variation.
 _FAINT = 1e-5  # An imprint's activations, which must leave the classes' chances equal.
@@ -128,37 +129,43 @@ class Methods:
         return counts
 
     def inversion(self, gradient: Gradient, rows: int, steps: int) -> Tensor | None:
-        """Rows whose gradient points the same way, as in Geiping et al., "Inverting Gradients"."""
-        known, targets = self.unrelated.inputs.float(), self._some(rows).targets
-        counts = self.label_counts(gradient, rows)
+        """Rows whose gradient points the same way, as in Geiping et al., "Inverting Gradients".
+
+        The search ends in a local minimum, so for a small batch it starts several times.
+        """
+        targets, counts = self._some(rows).targets, self.label_counts(gradient, rows)
         labelled = counts is not None or targets.is_floating_point()
-        if not (steps and self.continuous and labelled and rows <= MOST_INVERTED):
+        if not (steps and self.continuous and labelled and rows <= _MOST_INVERTED):
             return None
         if counts is not None:
             targets = torch.repeat_interleave(counts).reshape(targets.shape)
-        mean, spread, low, high = known.mean(0), known.std(), known.min(), known.max()
         with self.task.loaded(self.task.initial()) as model:
             for part in model.modules():
                 if isinstance(part, _BatchNorm):
                     part.train(rows > 1)
-            guess = mean + 0.1 * spread * torch.randn(rows, *mean.shape, device=mean.device)
-            free = [x.requires_grad_() for x in (guess, targets) if x.is_floating_point()]
-            optimizer = torch.optim.Adam(free, 0.2 * float(spread))
-            schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-            wanted = None
-            for _ in range(steps):
-                found = self._gradient(model, Rows(guess, targets), again=True)
-                if wanted is None:
-                    wanted = nn.functional.normalize(_flat({n: gradient[n] for n in found}), dim=0)
-                loss = 1 - (flat := _flat(found)) @ wanted / flat.norm().clamp(1e-30)
-                if guess.ndim > 2:
-                    variation = sum(guess.diff(dim=axis).abs().nanmean() for axis in (-1, -2))
-                    loss = loss + _SMOOTHNESS * variation / spread
-                optimizer.zero_grad()
-                loss.backward(inputs=free)
-                optimizer.step()
-                schedule.step()
-                guess.data.clamp_(low, high)
+            wanted = _flat({n: gradient[n] for n, x in model.named_parameters() if x.requires_grad})
+            wanted, starts = nn.functional.normalize(wanted, dim=0), _STARTS if rows <= 8 else 1
+            return torch.cat([self._search(model, wanted, targets, steps) for _ in range(starts)])
+
+    def _search(self, model: nn.Module, wanted: Tensor, targets: Tensor, steps: int) -> Tensor:
+        """Targets that are numbers are searched for too."""
+        known, targets = self.unrelated.inputs.float(), targets.clone()
+        mean, spread, low, high = known.mean(0), known.std(), known.min(), known.max()
+        guess = mean + 0.1 * spread * torch.randn(len(targets), *mean.shape, device=mean.device)
+        free = [x.requires_grad_() for x in (guess, targets) if x.is_floating_point()]
+        optimizer = torch.optim.Adam(free, 0.5 * float(spread))
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+        for _ in range(steps):
+            found = _flat(self._gradient(model, Rows(guess, targets), again=True))
+            loss = 1 - found @ wanted / found.norm().clamp(1e-30)
+            if guess.ndim > 2:
+                variation = sum(guess.diff(dim=axis).abs().mean().nan_to_num() for axis in (-1, -2))
+                loss = loss + _SMOOTHNESS * variation / spread
+            optimizer.zero_grad()
+            loss.backward(inputs=free)
+            optimizer.step()
+            schedule.step()
+            guess.data.clamp_(low, high)
         return guess.detach().flatten(1)
 
     def imprint(self) -> Arrays | None:

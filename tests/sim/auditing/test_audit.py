@@ -43,7 +43,7 @@ def test_a_clear_update_gives_away_its_rows_and_labels(usual):
 def test_flashe_hides_all_from_the_server_and_nothing_once_a_client_joins_it(usual):
     result, found = usual
     alone = [x for x in result if (x["scheme"], x["view"]) == ("flashe", "server")]
-    assert {(x["opens"], x["recovered"]) for x in alone if x["psnr"]} == {("nothing", 0)}
+    assert {(x["opens"], x["recovered"]) for x in alone} == {("nothing", 0)}
     assert ("flashe", "server", "membership") not in found
     assert found["flashe", "server+client", "dense_layer"] == 1
 
@@ -85,7 +85,7 @@ def test_inversion_works_where_no_dense_layer_reads_the_input(tmp_path):
             nn.Conv2d(1, 8, 3, padding=1), nn.Tanh(), nn.Flatten(), nn.Linear(512, 10)
         )
 
-    settings = {"task": task(cnn), "schemes": ["plain"], "inversion_steps": 150}
+    settings = {"task": task(cnn), "schemes": ["plain"], "inversion_steps": 80}
     _, found = audited(tmp_path, "task.batch_size=1", **settings)
     assert found["plain", "server", "inversion"] == 1
     assert {method for *_, method in found} == {"inversion", "label_counts", "membership"}
