@@ -13,8 +13,8 @@ defaults:
 
 app: null # The folder of a Flower app, which then takes the place of the task.
 run_config: {} # Changes to that app's own settings: +run_config.lr=0.1
-clients: 10
-rounds: 10
+clients: 10 # How many take part.
+rounds: 10 # Of local training, each followed by one secure mean.
 seed: 0 # Partitions, initial weights, sampling, dropouts and rounding. Never a key.
 participation: 1.0 # The share of clients that is sampled for a round.
 dropout: 0.0 # The chance that a client vanishes during a round.
@@ -28,10 +28,10 @@ execution: real # Or projected: clear sums, with the cipher's cost taken from a 
 engine: local # Or ray, or ray@HOST:PORT for a running cluster.
 network: wan40 # A preset or a YAML file. It sets simulated time, and never changes training.
 wandb: disabled # Or offline, or online.
-device: auto
+device: auto # A GPU if there is one. Or cpu, or cuda:1.
 score_every: 1 # Rounds between scores on the test set. The last round is always scored.
 out: null # The run folder. By default, a new one under outputs/.
-resume: false
+resume: false # Go on with the run in out.
 
 # blindsum writes its own run folders, so Hydra makes none.
 hydra:

@@ -3,7 +3,7 @@ from .conformance import check_scheme
 from .engine import LocalGrid, RayGrid, secure_mean
 from .records import load_runs
 from .reporting import estimate_costs, report
-from .runners import compare, run
+from .runners import compare, run, sweep
 
 __all__ = [
     "LocalGrid",
@@ -20,4 +20,5 @@ __all__ = [
     "report",
     "run",
     "secure_mean",
+    "sweep",
 ]

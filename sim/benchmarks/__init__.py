@@ -1,1 +1,1 @@
-"""Benchmarks. Each module here is one `blindsum bench NAME`, and offers `run(quick)`."""
+"""Benchmarks. Each module here is one `blindsum bench NAME`, whose `run` gives its tables."""

@@ -1,56 +1,44 @@
 """The committee scheme: whole rounds beside SecAgg+, its upload, and one client's cost."""
 
-import statistics
-
 import numpy as np
 
-from ..engine import RoundResult, timed_round
+from ..engine import median_rounds, random_updates, timed_round
 from ..reporting import Column, Table
 
 _MEMBERS = 30
 
 
-def _updates(clients: int, values: int) -> np.ndarray:
-    return 0.01 * np.random.default_rng(0).standard_normal((clients, values), np.float32)
-
-
-def _upload(result: RoundResult) -> float:
-    return result.usage.figures(len(result.outcome.asked), result.outcome.summed)["upload_bytes"]
-
-
 def _beside_secagg(clients: int, values: int, members: int, dropping: int, repeats: int) -> list:
-    threshold, updates = 2 * members // 3 + 1, _updates(clients, values)
+    threshold, updates = 2 * members // 3 + 1, random_updates(clients, values)
     ours = {"name": "committee", "members": members}
     # An even number of shares is allowed only where every client has one.
     theirs = {"name": "secaggplus", "shares": members | 1, "threshold": threshold}
-    turns = [
-        [timed_round(spec, updates, range(dropping))[0] for spec in (ours, theirs)]
-        for _ in range(repeats)
-    ]
-    own, peer = (
-        statistics.median(sum(result.usage.seconds.values()) for result in results)
-        for results in zip(*turns, strict=True)
-    )
-    uploads = [_upload(result) for result in turns[0]]
+    rounds = median_rounds([ours, theirs], updates, repeats, range(dropping))
+    own, peer = (sum((timed.usage.cpu or {}).values()) for timed in rounds)
+    uploads = [timed.figures["upload_bytes"] for timed in rounds]
     case = [clients, values, f"{threshold} of {members}", dropping]
     return [*case, own, peer, peer / own, uploads[1] / uploads[0]]
 
 
 def _one_client(clients: int, values: int) -> list:
-    result, _ = timed_round({"name": "committee", "members": _MEMBERS}, _updates(clients, values))
+    timed = timed_round({"name": "committee", "members": _MEMBERS}, random_updates(clients, values))
     seconds = np.zeros((2, clients))
-    for (party, name), value in result.usage.seconds.items():
+    for (party, name), value in (timed.usage.cpu or {}).items():
         if party >= 0 and name != "train":
             seconds[int(name == "aggregate"), party] += value
     own, serving = 1e3 * seconds
     members = min(clients, _MEMBERS)
-    costs = [np.median(own), np.median(serving[serving > 0]), _upload(result) / values]
+    costs = [
+        np.median(own),
+        np.median(serving[serving > 0]),
+        timed.figures["upload_bytes"] / values,
+    ]
     return [clients, values, members, *costs]
 
 
 def run(quick: bool = False) -> list[Table]:
     for name in ("committee", "secaggplus"):
-        timed_round({"name": name}, _updates(5, 100))  # Imports and compilation.
+        timed_round({"name": name}, random_updates(5, 100))  # Imports and compilation.
     rounds = [(10, 1_200_000, 10, 0, 5), (100, 100_000, 31, 10, 1)]
     sizes = [(10, 10**6), (100, 10**6), (10, 10**5), (100, 10**5), (1000, 10**5)]
     if quick:

@@ -1,11 +1,8 @@
 """One round of each masking scheme beside Flower's SecAgg+: all the CPU time, and the bytes."""
 
-import statistics
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ..engine import timed_round
+from ..engine import TimedRound, median_rounds, random_updates
 from ..reporting import Column, Table
 
 CLIENTS = 10
@@ -37,28 +34,22 @@ class _Cost(NamedTuple):
     error: float
 
 
-def _round(spec: dict[str, Any], updates: np.ndarray) -> _Cost:
-    result, error = timed_round(spec, updates)
-    usage, figures = result.with_delivery, result.usage.figures(CLIENTS, result.outcome.summed)
+def _cost(timed: TimedRound) -> _Cost:
+    cpu, figures = timed.usage.cpu or {}, timed.figures
     return _Cost(
-        sum(usage.seconds.values()),
-        sum(value for (_, name), value in usage.seconds.items() if name in _CRYPTOGRAPHIC),
+        sum(cpu.values()),
+        sum(value for (_, name), value in cpu.items() if name in _CRYPTOGRAPHIC),
         figures["upload_bytes"],
         figures["helper_bytes"],
-        error,
+        timed.error,
     )
 
 
 def run(quick: bool = False) -> list[Table]:
     values, repeats = (20_000, 1) if quick else (1_200_000, 7)
-    updates = 0.01 * np.random.default_rng(0).standard_normal((CLIENTS, values), np.float32)
-    for spec in _SCHEMES.values():
-        _round(spec, updates[:, :100])  # Imports and compilation.
-    turns = [[_round(spec, updates) for spec in _SCHEMES.values()] for _ in range(repeats)]
-    costs = {
-        name: _Cost(*map(statistics.median, zip(*samples, strict=True)))
-        for name, samples in zip(_SCHEMES, zip(*turns, strict=True), strict=True)
-    }
+    updates, specs = random_updates(CLIENTS, values), list(_SCHEMES.values())
+    median_rounds(specs, updates[:, :100], 1)  # Imports and compilation.
+    costs = dict(zip(_SCHEMES, map(_cost, median_rounds(specs, updates, repeats)), strict=True))
     base = costs[BASELINE]
     rows = [
         [

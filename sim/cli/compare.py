@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...crypto.common import ConfigError
-from ..config import parse
 from ..records import CURVE
 from ..reporting import show_runs
 from ..runners import compare
+from .scheme_arguments import value_of
 
 
 def overrides_and_schemes(command: str, arguments: Sequence[str]) -> tuple[list[str], Any]:
@@ -16,17 +16,16 @@ def overrides_and_schemes(command: str, arguments: Sequence[str]) -> tuple[list[
         if "=" not in text or text.startswith("-"):
             raise ConfigError(f"{command} takes settings as KEY=VALUE, not {text!r}.")
         if text.startswith("schemes="):
-            override: Any = parse([text])[0]
-            swept = override.is_sweep_override()
-            schemes = list(override.sweep_iterator()) if swept else override.value()
+            schemes = value_of(text)
         else:
             overrides.append(text)
     return overrides, schemes
 
 
 def main(arguments: Sequence[str]) -> int:
-    overrides, schemes = overrides_and_schemes("compare", arguments)
-    runs = compare(*overrides, schemes=schemes)
+    seeds = [text for text in arguments if text.startswith("seeds=")]
+    overrides, schemes = overrides_and_schemes("compare", [x for x in arguments if x not in seeds])
+    runs = compare(*overrides, schemes=schemes, seeds=value_of(seeds[-1]) if seeds else None)
     show_runs(runs)
     root = next(iter(runs.values())).folder.parent
     print(f"\nRuns: {root}\nCurves: {root / CURVE}")

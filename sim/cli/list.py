@@ -1,8 +1,10 @@
 """`blindsum list`."""
 
+import inspect
 from collections.abc import Iterable, Sequence
 
 from ...strategies.protocol import registry
+from ..common import printable
 from ..config import GROUPS, choices
 from ..cost import presets
 from ..reporting import Column, Table, show
@@ -25,6 +27,8 @@ def main(arguments: Sequence[str]) -> int:
         _show(f"Threat model of {scheme.name}", ["", ""], scheme.threat_model()._rows())
         values = [[f"scheme.{k}", str(v)] for k, v in registry.describe(scheme).items()]
         _show("Settings", ["key", "value"], values)
+        if scheme.bibtex:
+            print(f"\n{printable(inspect.cleandoc(scheme.bibtex))}")
     if arguments:
         return 0
     rows = []

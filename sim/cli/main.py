@@ -2,17 +2,26 @@
 
 import importlib
 import logging
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
+from importlib import resources
 
 from ...crypto.common import postponing_kernels
+from ..common import wrapped
 from .exit_status import report
 
 # For each command: its arguments and what it does. `NAME.py` offers `main(arguments)`.
 _COMMANDS = {
-    "run": ("[-m] [KEY=VALUE ...]", "Train under one scheme. -m sweeps over a,b,c values."),
-    "compare": ("['schemes=[A,B]'] [KEY=VALUE ...]", "Train under each scheme, then tabulate."),
+    "run": (
+        "[-m [objective=FIGURE]] [KEY=VALUE ...]",
+        "Train under one scheme. -m sweeps over a,b,c values.",
+    ),
+    "compare": (
+        "['schemes=[A,B]'] ['seeds=[0,1,2]'] [KEY=VALUE ...]",
+        "Train under each scheme, then tabulate.",
+    ),
     "audit": (
         "['schemes=[A,B]'] [inversion_steps=N] [KEY=VALUE ...]",
         "Show what each party can recover of the data.",
@@ -26,7 +35,7 @@ _COMMANDS = {
     "check": ("scheme=NAME [scheme.KEY=VALUE ...]", "Test a scheme against the nine rules."),
     "list": (
         "[SCHEME] [scheme.KEY=VALUE ...]",
-        "Show schemes with their threat models, and the other choices.",
+        "Show the choices, or one scheme's threat model, settings and paper.",
     ),
     "keys": ("new FILE site=NAME [role=ROLE] | show FILE | check PEERS", "Manage a site's key."),
     "predict": (
@@ -43,21 +52,50 @@ _COMMANDS = {
         "[model=DIR] [port=N] [node=SETTINGS]",
         "Check a site's file and keys, or start its SuperNode for this app alone.",
     ),
-    "bench": ("NAME [--quick]", "Time a cipher beside its peers."),
+    "bench": (
+        "NAME [--quick] | round ['schemes=[A,B]'] [clients=N,N] [values=N,N] [dropout=0,0.1] "
+        "[repeats=N] [insecure=true] [out=FILE]",
+        "Time a cipher beside its peers, or any scheme's round with no training.",
+    ),
 }
 _EXAMPLES = """Examples:
   blindsum compare
-  blindsum run task=fashion_mnist scheme=flashe clients=10 rounds=20 out=outputs/first
+  blindsum run task=fashion_mnist scheme=flashe rounds=20 out=outputs/first
   blindsum run -m scheme=plain,flashe clients=10,100 seed=0,1,2
   blindsum run scheme=flashe --cfg job        # every setting, with its value"""
 
 
 def _help(commands: Sequence[str]) -> str:
     usage = [
-        f"  blindsum {name} {_COMMANDS[name][0]}\n      {_COMMANDS[name][1]}" for name in commands
+        wrapped(line, indent)
+        for name in commands
+        for line, indent in (
+            (f"  blindsum {name} {_COMMANDS[name][0]}", " " * len(f"  blindsum {name} ")),
+            (f"      {_COMMANDS[name][1]}", " " * 6),
+        )
     ]
     about = "Train one model under each secure-aggregation scheme, and see what each costs."
-    return "\n".join([about, "", "Usage:", *usage, "", _EXAMPLES])
+    settings = _settings() if commands == ["run"] else []
+    return "\n".join([about, "", "Usage:", *usage, "", *settings, _EXAMPLES])
+
+
+def _settings() -> list[str]:
+    """Read from the text of config.yaml, since Hydra is slow to load and drops its comments."""
+    configs = resources.files("blindsum.configs")
+    text, rows = configs.joinpath("config.yaml").read_text("utf-8"), []
+    for group, default in re.findall(r"(?m)^  - (\w+): (\w+)", text):
+        options = sorted(file.name.removesuffix(".yaml") for file in (configs / group).iterdir())
+        others = [option for option in options if option != default]
+        rows.append((group, default, f"Or {', '.join(others)}."))
+    rows += re.findall(r"(?m)^(\w+): (\S+)(?: # )?(.*)", text)
+    lines = [wrapped(f"  {f'{key}={value}':<23}{about}", " " * 25) for key, value, about in rows]
+    more = "A choice's own settings, such as scheme.bits and task.lr, are shown by --cfg job."
+    return ["Settings, with their defaults:", *lines, "", wrapped(more, ""), ""]
+
+
+class _Wrapping(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return wrapped(super().format(record))
 
 
 def _dispatch(arguments: Sequence[str]) -> int:
@@ -76,7 +114,8 @@ def _dispatch(arguments: Sequence[str]) -> int:
         raise unknown("command", name, _COMMANDS)
     logger = logging.getLogger("blindsum")
     if not logger.handlers:
-        logger.addHandler(logging.StreamHandler())
+        logger.addHandler(handler := logging.StreamHandler())
+        handler.setFormatter(_Wrapping())
         logger.setLevel(logging.INFO)
     # These two time kernels without a meter, which would have compiled them before it started.
     with nullcontext() if name in ("bench", "reproduce") else postponing_kernels():

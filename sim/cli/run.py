@@ -1,6 +1,8 @@
 """`blindsum run`: one job, or a sweep through Hydra's sweeper and launchers."""
 
+import math
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -9,14 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from ...crypto.common import ConfigError
 from .. import study
-from ..common import say
+from ..common import environment, say, wrapped
 from ..config import (
     PACKAGE,
     Config,
@@ -27,11 +30,16 @@ from ..config import (
     offer_classes,
     parse,
     plain,
+    swept_values,
 )
 from ..records import check_folder, find_runs, fresh_folder, write_whole
 from ..reporting import epsilon_curve, natural, show_runs
-from ..runners import execute, slug
+from ..runners import announce, execute, objective, slug
 from .exit_status import report
+from .scheme_arguments import value_of
+
+_HYDRA_FLAG = re.compile(r"--(cfg|package|info|config-(path|name|dir)|experimental-rerun)=")
+_SEARCH_RESULTS = "optimization_results.yaml"  # Hydra's sweepers write it.
 
 
 class _JobError(Exception):
@@ -41,14 +49,12 @@ class _JobError(Exception):
 @contextmanager
 def _command_line(arguments: Sequence[str]) -> Iterator[None]:
     """Hydra reads `sys.argv`, and without this variable prints errors itself and exits."""
-    argv, before = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
-    sys.argv, os.environ["HYDRA_FULL_ERROR"] = ["blindsum run", *arguments], "1"
+    argv, sys.argv = sys.argv, ["blindsum run", *arguments]
     try:
-        yield
+        with environment(HYDRA_FULL_ERROR="1"):
+            yield
     finally:
         sys.argv = argv
-        if before is None:
-            del os.environ["HYDRA_FULL_ERROR"]
 
 
 def _sweep_folder(parsed: Sequence[Override], swept: Sequence[str]) -> str:
@@ -68,7 +74,55 @@ def _sweep_folder(parsed: Sequence[Override], swept: Sequence[str]) -> str:
     return out
 
 
+def _as_override(text: str) -> str:
+    """`wandb agent` passes a setting as --KEY=VALUE, with Python's word for null."""
+    if not re.match(r"--[^=]+=", text) or _HYDRA_FLAG.match(text):
+        return text
+    return re.sub("=None$", "=null", text[2:])
+
+
+def _searches(state: HydraConf) -> bool:
+    """Whether the sweeper chooses its jobs by their objectives, as Optuna's does."""
+    return not state.sweeper["_target_"].endswith(".BasicSweeper")
+
+
+def _name_and_total(state: HydraConf, given: Sequence[Override]) -> tuple[str, int | None]:
+    """This job's folder, and the number of jobs if the sweeper's settings show it."""
+    params = [f"{key}={value}" for key, value in (state.sweeper.get("params") or {}).items()]
+    latest = {override.key_or_group: override for override in [*parse(params), *given]}
+    swept = {key: override for key, override in latest.items() if override.is_sweep_override()}
+    own = [text for text in state.overrides.task if text.partition("=")[0].lstrip("+") in swept]
+    number = f"job={state.job.num}"
+    if _searches(state):  # It may try the same values twice.
+        return slug(",".join([number, *own])), state.sweeper.get("n_trials")
+    total = math.prod(len(swept_values(override)) for override in swept.values())
+    return slug(",".join(own) or number), total
+
+
+def _check_objective(figures: Any, state: HydraConf) -> None:
+    names = figures if isinstance(figures, list) else [figures]
+    if not (names and all(isinstance(name, str) for name in names)):
+        raise ConfigError("objective takes a figure of summary.json or a list, such as accuracy.")
+    if not (given := state.sweeper.get("direction")):
+        return
+    directions = [str(x) for x in (given if OmegaConf.is_list(given) else [given])]
+    if len(directions) != len(names):
+        raise ConfigError(f"hydra.sweeper.direction needs {len(names)}: one for each objective.")
+    for name, direction in zip(names, directions, strict=True):
+        if name in ("accuracy", "best_accuracy") and direction.endswith("minimize"):
+            raise ConfigError(
+                f"The sweeper would look for the lowest {name}. Set "
+                "hydra.sweeper.direction=maximize, or objective=metrics.loss."
+            )
+
+
 def main(arguments: Sequence[str]) -> int:
+    arguments = list(map(_as_override, arguments))
+    wanted = [text for text in arguments if text.startswith("objective=")]
+    figures = value_of(wanted[-1]) if wanted else "accuracy"
+    arguments = [text for text in arguments if text not in wanted]
+    if os.environ.get("WANDB_SWEEP_ID") and not any(x.startswith("wandb=") for x in arguments):
+        raise ConfigError("wandb agent would get no results. Add wandb=online to its command.")
     overrides = [text for text in arguments if "=" in text and not text.startswith("-")]
     parsed = parse(overrides)
     offer_classes(parsed)
@@ -80,19 +134,23 @@ def main(arguments: Sequence[str]) -> int:
         # Hydra takes the overrides only as one unbroken row.
         at = len(arguments) - arguments[::-1].index(overrides[-1]) if overrides else len(arguments)
         arguments = [*arguments[:at], f"out={quoted}", *arguments[at:]]
+    elif wanted:
+        raise ConfigError("objective is what a sweep's jobs return, so it needs -m.")
     single: list[Config] = []
 
-    def job(settings: DictConfig) -> None:
+    def job(settings: DictConfig) -> float | list[float] | None:
         config, state = plain(settings), HydraConfig.get()
         if state.mode != RunMode.MULTIRUN:
             single.append(config)  # Run below, where Hydra adds no line of its own to an error.
-            return
-        own = [text for text in state.overrides.task if text.partition("=")[0].lstrip("+") in swept]
-        name = slug(",".join(own) or f"job={state.job.num}")
+            return None
+        _check_objective(figures, state)
+        (name, total), root = _name_and_total(state, parse(overrides)), Path(str(config["out"]))
+        announce(name, state.job.num + 1, total)
         try:
-            check_given(config, overrides)
-            note_given(config, overrides)
-            execute(config | {"out": str(Path(str(config["out"]), name))}, Path(str(config["out"])))
+            check_given(config, state.overrides.task)
+            note_given(config, state.overrides.task)
+            run = execute(config | {"out": str(root / name)}, root)
+            return objective(run, figures) if wanted or _searches(state) else run["accuracy"]
         except Exception as error:
             say(f"Job {name} failed.")
             if (status := report(error)) is None:
@@ -106,8 +164,10 @@ def main(arguments: Sequence[str]) -> int:
             launch()
     except _JobError as failure:
         status = failure.args[0]
-    if out and (found := {run.folder.name: run for run in find_runs(out)}):
+    if out and Path(out).is_dir() and (found := {run.folder.name: run for run in find_runs(out)}):
         show_runs({name: found[name] for name in sorted(found, key=natural)})
+        if (best := Path(out, _SEARCH_RESULTS)).exists() and not status:
+            print(wrapped(f"\n{best.read_text('utf-8').rstrip()}"))
         print(f"\nRuns: {out}")
         if "privacy.epsilon" in swept and (image := epsilon_curve(found.values())):
             write_whole(figure := Path(out, "epsilon.png"), image)

@@ -1,12 +1,23 @@
-"""The arguments of a command that takes one scheme and no other setting."""
+"""Arguments that choose schemes, and other values in Hydra's grammar."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ...crypto.common import ConfigError
 from ...strategies.interface import Scheme
 from ...strategies.protocol import registry
 from ..common import importable_here
-from ..config import choices, compose, parse
+from ..config import choices, compose, parse, swept_values
+
+
+def value_of(text: str) -> Any:
+    """The value in KEY=VALUE. A sweep, such as `a,b` or `range(3)`, gives a list."""
+    override: Any = parse([text])[0]
+    if override.is_interval_sweep() or override.is_delete():
+        raise ConfigError(f"{text!r} gives no value. Write a list as KEY=[A,B].")
+    if override.is_sweep_override():
+        return swept_values(override)
+    return override.value()
 
 
 def chosen_scheme(command: str, arguments: Sequence[str]) -> Scheme:

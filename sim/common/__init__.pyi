@@ -1,12 +1,14 @@
 from . import console, yaml_files
-from .console import duration, is_live, printable, progress, say
+from .console import duration, is_live, printable, progress, say, wrapped
 from .imports import importable_here
 from .memory import resident_peak
 from .timing import interleave, turns
+from .variables import environment
 
 __all__ = [
     "console",
     "duration",
+    "environment",
     "importable_here",
     "interleave",
     "is_live",
@@ -15,5 +17,6 @@ __all__ = [
     "resident_peak",
     "say",
     "turns",
+    "wrapped",
     "yaml_files",
 ]

@@ -1,11 +1,13 @@
 """What a person sees while a run is going. All of it goes to standard error."""
 
+import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+WIDTH = 80
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
@@ -14,8 +16,16 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
 
 
+def wrapped(text: object, indent: str = "  ") -> str:
+    """Printable text, with long lines broken at spaces. A path or another long word stays whole."""
+    wrapper = textwrap.TextWrapper(
+        WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(map(wrapper.fill, printable(text).split("\n")))
+
+
 def say(text: str) -> None:
-    _console.print(printable(text), soft_wrap=True)
+    _console.print(wrapped(text), soft_wrap=True)
 
 
 def is_live() -> bool:

@@ -14,9 +14,10 @@ from .composition import (
     own_hydra,
     parse,
     plain,
+    swept_values,
 )
 from .plan import CHECKS, Plan, complete
-from .preflight import Problems
+from .preflight import Problems, machine_memory, model_copies
 from .sources import Sourced, is_own
 from .study import ROUNDS, is_study, note_given, only_for_sgd, study_of
 
@@ -39,7 +40,9 @@ __all__ = [
     "is_own",
     "is_study",
     "keys",
+    "machine_memory",
     "missing",
+    "model_copies",
     "note_given",
     "offer_classes",
     "only_for_sgd",
@@ -47,4 +50,5 @@ __all__ = [
     "parse",
     "plain",
     "study_of",
+    "swept_values",
 ]

@@ -16,7 +16,7 @@ from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Glob, Override
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from hydra.plugins.config_source import ConfigResult
@@ -57,12 +57,21 @@ def _offer(spec: Any) -> str:
     return option
 
 
+def swept_values(override: Override) -> list[Any]:
+    """Hydra can expand `glob(*)` only while it is composing."""
+    if not isinstance(pattern := override.value(), Glob):
+        return list(override.sweep_iterator())
+    group = override.key_or_group.replace("schemes", "scheme")
+    installed = registry.names() if group == "scheme" else []
+    return pattern.filter(sorted({*choices(group), *installed}))
+
+
 def offer_classes(overrides: Sequence[Override]) -> None:
     """Let Hydra find each `scheme=module.Class`, in a sweep too."""
     for override in overrides:
         if override.key_or_group == "scheme":
             swept = override.is_choice_sweep()
-            for name in override.sweep_iterator() if swept else [override.value()]:
+            for name in swept_values(override) if swept else [override.value()]:
                 dotted = isinstance(name, str) and re.search("[.:]", name)
                 if dotted and str(name).removesuffix(".yaml") not in choices("scheme"):
                     _offer(name)

@@ -2,7 +2,7 @@ from . import flower
 from .app_folder import AppFolder
 from .app_simulation import AppRound, AppSimulation
 from .clipping import unasked_clipping
-from .cpu_time import timed_round
+from .cpu_time import TimedRound, median_rounds, random_updates, timed_round
 from .local_grid import LocalGrid
 from .projection import BYTES, Projection, in_turns, rough_seconds
 from .ray_grid import RayGrid, check_engine
@@ -23,6 +23,7 @@ __all__ = [
     "RoundResult",
     "Simulation",
     "State",
+    "TimedRound",
     "Train",
     "When",
     "check_engine",
@@ -30,8 +31,10 @@ __all__ = [
     "count_exchanges",
     "flower",
     "in_turns",
+    "median_rounds",
     "one_round",
     "quiet",
+    "random_updates",
     "rough_seconds",
     "secure_mean",
     "secure_total",

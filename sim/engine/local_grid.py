@@ -68,6 +68,7 @@ class LocalGrid(Grid):
             context.node_config[ROLE] = role
         # Says whether a message to a party is lost.
         self._loses: Callable[[int, Message], bool] = lambda party, message: False
+        self._before_exchange: Callable[[], None] = lambda: None
         self._sent: Counter[int] = Counter()  # Bytes by party, until somebody clears them.
         self._received: Counter[int] = Counter()
         self._messages: Counter[int] = Counter()  # Delivered, by party.
@@ -146,6 +147,7 @@ class LocalGrid(Grid):
 
     def _stream(self, messages: Iterable[Message], *, timeout: float | None) -> Iterable[Message]:
         """What the protocol calls. Whoever replaced `send_and_receive` still sees each message."""
+        self._before_exchange()
         self._exchange += 1
         if getattr(self.send_and_receive, "__func__", None) is _SEND_AND_RECEIVE:
             return self._deliver_all(messages)

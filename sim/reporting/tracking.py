@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 from ...crypto.common import ConfigError, InputError
 from ...strategies.common import check_choice
-from ..common import printable
+from ..common import environment, printable
 from ..config import Config
 from ..records import Run, make_folder, named_runs, storable
 
@@ -18,6 +19,7 @@ _STAGES = ("train", "encrypt", "aggregate", "decrypt", "round")
 _PRIVACY = ("unit", "epsilon", "delta", "trusts_server")
 _AXES = {"by_bytes": "total_bytes", "by_time": "simulated_seconds"}
 Log = Callable[[dict[str, Any]], None]
+_used_ids: set[str] = set()
 
 
 def mode(config: Config) -> str:
@@ -30,14 +32,41 @@ def mode(config: Config) -> str:
 @contextmanager
 def tracking(config: Config, group: Path | None) -> Iterator[Log]:
     """Yields a function that logs a round. `group` is the folder of the job's sweep."""
-    chosen: Any = mode(config)
-    if chosen == "disabled":
+    if (chosen := mode(config)) == "disabled":
         yield lambda row: None
         return
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    folder = Path(config["out"]).resolve()
+    if chosen == "online":
+        with _wandb_run(config, group, Path(os.environ.get("WANDB_DIR", folder))) as log:
+            yield log
+        return
+    # Tables wait for `wandb sync` in these, which are otherwise in the user's home.
+    inside = dict.fromkeys(("WANDB_DATA_DIR", "WANDB_CACHE_DIR"), str(folder / "wandb"))
+    with environment(**inside), _wandb_run(config, group, folder) as log:
+        yield log
+
+
+def _identity(group: Path | None) -> dict[str, Any]:
+    """WANDB_RUN_ID names one run, so further jobs get ids that start with it."""
+    if os.environ.get("WANDB_SWEEP_ID"):  # The agent sets the project and the id.
+        if group:
+            raise ConfigError("wandb agent has one id for a command. Use blindsum run, without -m.")
+        return {}
+    run_id = os.environ.get("WANDB_RUN_ID")
+    if run_id and (group or run_id in _used_ids):
+        run_id += f"-{secrets.token_hex(4)}"
+    elif run_id:
+        _used_ids.add(run_id)
+    return {"project": os.environ.get("WANDB_PROJECT", "blindsum"), "id": run_id}
+
+
+@contextmanager
+def _wandb_run(config: Config, group: Path | None, files: Path) -> Iterator[Log]:
     import wandb
 
-    folder = Path(config["out"])
+    chosen: Any = mode(config)
+    folder, identity = Path(config["out"]), _identity(group)
     make_folder(folder)
     # Its monitors would be charged to the scheme, and they probe for cloud machines.
     settings = wandb.Settings(
@@ -51,8 +80,8 @@ def tracking(config: Config, group: Path | None) -> Iterator[Log]:
     )
     try:
         tracked = wandb.init(
-            project=os.environ.get("WANDB_PROJECT", "blindsum"),
-            dir=Path(os.environ.get("WANDB_DIR", folder)).resolve(),
+            **identity,
+            dir=files.resolve(),
             name=printable(folder.resolve().name),
             group=printable(group.resolve().name) if group else None,
             config=storable(config),

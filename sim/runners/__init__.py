@@ -1,4 +1,4 @@
-"""`run` trains under one scheme, and `compare` under each of several."""
+"""`run` trains under one scheme, `compare` under each of several, and `sweep` over settings."""
 
 import lazy_loader
 

@@ -1,5 +1,17 @@
-from .comparison import compare, configure, execute_all, slug
+from .comparison import announce, compare, configure, execute_all, slug
 from .study import choose_solver
+from .sweeps import objective, sweep
 from .training import execute, run
 
-__all__ = ["choose_solver", "compare", "configure", "execute", "execute_all", "run", "slug"]
+__all__ = [
+    "announce",
+    "choose_solver",
+    "compare",
+    "configure",
+    "execute",
+    "execute_all",
+    "objective",
+    "run",
+    "slug",
+    "sweep",
+]

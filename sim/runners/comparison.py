@@ -1,14 +1,15 @@
 """One run for each scheme, on the same task and seed."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...crypto.common import ConfigError
-from ...strategies.common import unknown
+from ...strategies.common import check_whole, unknown
 from ...strategies.protocol import registry
 from .. import cross_silo
+from ..common import say
 from ..config import AppPlan, Config, Plan, Problems, Sourced, choices, compose, is_study, keys
 from ..records import CURVE, Run, check_free, fresh_folder, read_rounds, write_whole
 from ..reporting import curves
@@ -20,17 +21,42 @@ _NAMES = ("name", "_target_")
 
 
 def compare(
-    *overrides: str, schemes: Sequence[Spec] | None = None, **settings: Any
+    *overrides: str,
+    schemes: Sequence[Spec] | None = None,
+    seeds: Iterable[int] | None = None,
+    **settings: Any,
 ) -> dict[str, Run]:
     """Train under each scheme, as `blindsum compare` does. The other arguments are `run`'s.
 
     A setting such as `scheme.bits=8` goes to every scheme that has it. An entry of `schemes` may
-    be a mapping with its own: `{"name": "flashe", "bits": 8}`.
+    be a mapping with its own: `{"name": "flashe", "bits": 8}`. With `seeds`, each scheme runs
+    once under each, in a folder such as `flashe,seed=0`.
 
     Returns:
         Each run, by the name of its folder.
     """
-    return execute_all(configure(overrides, schemes, settings))
+    if seeds is None:
+        return execute_all(configure(overrides, schemes, settings))
+    if "seed" in {key.partition("=")[0] for key in [*overrides, *settings]}:
+        raise ConfigError("Give seed or seeds, and not both.")
+    chosen = [check_whole("Each of seeds", seed, 0) for seed in listed("seeds", seeds)]
+    if len(set(chosen)) < len(chosen):
+        raise ConfigError("seeds lists a seed twice.")
+    configs = {}
+    for seed in chosen:  # Outermost, so that a machine's drift falls on all schemes alike.
+        configs |= configure(overrides, schemes, settings | {"seed": seed}, f",seed={seed}")
+    return execute_all(configs)
+
+
+def listed(name: str, values: Any) -> list[Any]:
+    several = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+    if not (several and (found := list(values))):
+        raise ConfigError(f"{name} must be a list of one or more values, not {values!r:.40}.")
+    return found
+
+
+def announce(name: str, number: int, total: int | None) -> None:
+    say(f"Job {number}{f' of {total}' if total else ''}: {name}")
 
 
 def slug(text: str) -> str:
@@ -56,9 +82,12 @@ def _default(overrides: Sequence[str], settings: Mapping[str, Any]) -> list[str]
 
 
 def configure(
-    overrides: Sequence[str], schemes: Sequence[Spec] | None, settings: Mapping[str, Any]
+    overrides: Sequence[str],
+    schemes: Sequence[Spec] | None,
+    settings: Mapping[str, Any],
+    suffix: str = "",
 ) -> dict[str, Config]:
-    """Every run's settings, all checked before the first one starts."""
+    """Every run's settings, all checked before the first one starts. `suffix` ends each label."""
     given = {key.partition("=")[0] for key in [*overrides, *settings]}
     if "scheme" in given:
         raise ConfigError("compare takes a list of schemes: 'schemes=[plain,flashe]'.")
@@ -79,9 +108,9 @@ def configure(
                 [o for o in overrides if o.partition("=")[0] not in shared - has],
                 {**{k: v for k, v in settings.items() if k not in shared - has}, "scheme": own},
             )
-            if (label := _label(own, config)) in configs:
+            if (label := _label(own, config)) + suffix in configs:
                 raise ConfigError(f"schemes lists {label} twice.")
-            configs[label] = config
+            configs[label + suffix] = config
     if len(configs) == len(schemes):
         problems.found += [str(unknown("setting", k, offered)) for k in sorted(shared - offered)]
     _check(configs, problems)
@@ -133,6 +162,11 @@ def execute_all(configs: dict[str, Config]) -> dict[str, Run]:
         root = fresh_folder()
         configs = {label: config | {"out": str(root / label)} for label, config in configs.items()}
     root = Path(next(iter(configs.values()))["out"]).parent
-    runs = {label: execute(config, root) for label, config in configs.items()}
-    write_whole(root / CURVE, curves({label: read_rounds(r.folder) for label, r in runs.items()}))
+    runs: dict[str, Run] = {}
+    for number, (label, config) in enumerate(configs.items(), 1):
+        announce(label, number, len(configs))
+        runs[label] = execute(config, root)
+    seed = next(iter(runs.values()))["seed"]
+    rounds = {label: read_rounds(run.folder) for label, run in runs.items() if run["seed"] == seed}
+    write_whole(root / CURVE, curves(rounds))
     return runs

@@ -167,9 +167,11 @@ class Scheme(ABC):
         clients_serve: `Round.consult` may ask clients too, and not only helpers.
         dealer: The role that calls `deal`: "client" for any one of them, or one of `helpers`.
         exact: The sum is that of the codec's integers, bit for bit.
+        bibtex: The entries of the papers that it follows, which `blindsum list NAME` prints.
     """
 
     name: ClassVar[str]
+    bibtex: ClassVar[str] = ""
     clients_open: ClassVar[bool] = False
     clients_serve: ClassVar[bool] = False
     dealer: ClassVar[str | None] = None

@@ -143,6 +143,17 @@ class _Cipher(PaillierKeys):
 @dataclass(frozen=True)
 class BatchCrypt(IntegerScheme):
     name: ClassVar[str] = "batchcrypt"
+    bibtex: ClassVar[str] = """
+        @inproceedings{zhang2020batchcrypt,
+          title = {{BatchCrypt}: Efficient Homomorphic Encryption for Cross-Silo
+            Federated Learning},
+          author = {Chengliang Zhang and Suyi Li and Junzhe Xia and Wei Wang and
+            Feng Yan and Yang Liu},
+          booktitle = {2020 USENIX Annual Technical Conference (USENIX ATC 20)},
+          pages = {493--506},
+          year = {2020},
+        }
+    """
     key_bits: int = SECURE_BITS
     workers: int | None = 1
     bits: int = 16

@@ -93,6 +93,14 @@ def _parameters(scheme: "BfvScheme", clients: int) -> bfv.Bfv:
 @dataclass(frozen=True)
 class BfvScheme(QuantizedScheme):
     name: ClassVar[str] = "bfv"
+    bibtex: ClassVar[str] = """
+        @misc{fan2012somewhat,
+          title = {Somewhat Practical Fully Homomorphic Encryption},
+          author = {Fan, J. and Vercauteren, F.},
+          year = {2012},
+          howpublished = {Cryptology ePrint Archive},
+        }
+    """
     params: str = "smallest"
     batched: bool = True
 

@@ -41,6 +41,17 @@ def _parameters(scheme: "CkksScheme", clients: int) -> ckks.Ckks:
 @dataclass(frozen=True)
 class CkksScheme(IntegerScheme):
     name: ClassVar[str] = "ckks"
+    bibtex: ClassVar[str] = """
+        @inproceedings{cheon2017homomorphic,
+          title = {Homomorphic Encryption for Arithmetic of Approximate Numbers},
+          author = {Cheon, J. H. and Kim, A. and Kim, M. and Song, Y.},
+          booktitle = {International Conference on the Theory and Application of
+            Cryptology and Information Security},
+          publisher = {Springer},
+          pages = {409--437},
+          year = {2017},
+        }
+    """
     exact: ClassVar[bool] = False
     clip: float | None = None
     clip_sigmas: float | None = None

@@ -256,6 +256,22 @@ class _Collector(Collector):
 @dataclass(frozen=True)
 class Committee(QuantizedScheme):
     name: ClassVar[str] = "committee"
+    bibtex: ClassVar[str] = """
+        @misc{bellclark2024willow,
+          title = {{Willow}: Secure Aggregation with One-Shot Clients},
+          author = {James Bell-Clark and Adrià Gascón and Baiyu Li and Mariana
+            Raykova and Phillipp Schoppmann},
+          year = {2024},
+          howpublished = {Cryptology ePrint Archive, 2024/936},
+        }
+        @misc{karthikeyan2024opa,
+          title = {{OPA}: One-shot Private Aggregation with Single Client
+            Interaction and its Applications to Federated Learning},
+          author = {Harish Karthikeyan and Antigoni Polychroniadou},
+          year = {2024},
+          howpublished = {arXiv:2410.22303},
+        }
+    """
     clients_open: ClassVar[bool] = False
     clients_serve: ClassVar[bool] = True
     dealer: ClassVar[str | None] = None

@@ -79,6 +79,15 @@ class _Cipher(Cipher):
 @dataclass(frozen=True)
 class Flashe(QuantizedScheme):
     name: ClassVar[str] = "flashe"
+    bibtex: ClassVar[str] = """
+        @misc{jiang2021flashe,
+          title = {{FLASHE}: Additively Symmetric Homomorphic Encryption for
+            Cross-Silo Federated Learning},
+          author = {Zhifeng Jiang and Wei Wang and Yang Liu},
+          year = {2021},
+          howpublished = {arXiv:2109.00675},
+        }
+    """
     normalise: bool = False
     masking: str | None = None  # As in the paper: double, and with sparsity adaptive.
     precompute: bool = True

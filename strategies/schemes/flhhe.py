@@ -135,6 +135,16 @@ class _Aggregator(IntegerAggregator):
 @dataclass(frozen=True)
 class Hybrid(IntegerScheme):
     name: ClassVar[str] = "flhhe"
+    bibtex: ClassVar[str] = """
+        @misc{nguyen2025privacy,
+          title = {A Privacy-Centric Approach: Scalable and Secure Federated
+            Learning Enabled by Hybrid Homomorphic Encryption},
+          author = {Khoa Nguyen and Tanveer Khan and Hossein Abdinasibfar and
+            Antonis Michalas},
+          year = {2025},
+          howpublished = {arXiv:2507.14853},
+        }
+    """
     dealer: ClassVar[str | None] = "dealer"
     exact: ClassVar[bool] = False
     clip: float | None = None

@@ -97,6 +97,17 @@ class _Cipher(PaillierKeys):
 @dataclass(frozen=True)
 class Paillier(QuantizedScheme):
     name: ClassVar[str] = "paillier"
+    bibtex: ClassVar[str] = """
+        @inproceedings{paillier1999,
+          title = {Public-Key Cryptosystems Based on Composite Degree Residuosity
+            Classes},
+          author = {Paillier, P.},
+          booktitle = {Advances in Cryptology -- EUROCRYPT '99},
+          publisher = {Springer},
+          pages = {223--238},
+          year = {1999},
+        }
+    """
     normalise: bool = False
     key_bits: int = SECURE_BITS
     workers: int | None = 1

@@ -102,6 +102,16 @@ class _Aggregator(Aggregator):
 @dataclass(frozen=True)
 class Plain(Scheme):
     name: ClassVar[str] = "plain"
+    bibtex: ClassVar[str] = """
+        @misc{mcmahan2017fedavg,
+          title = {Communication-Efficient Learning of Deep Networks from
+            Decentralized Data},
+          author = {McMahan, H. B. and Moore, E. and Ramage, D. and Hampson, S. and
+            y Arcas, B. A.},
+          year = {2017},
+          howpublished = {arXiv:1602.05629},
+        }
+    """
     normalise: bool = False
 
     def __post_init__(self) -> None:

@@ -56,6 +56,16 @@ class _Client(Client):
 @dataclass(frozen=True)
 class Falkor(Settings, Scheme):
     name: ClassVar[str] = "falkor"
+    bibtex: ClassVar[str] = """
+        @misc{belorgey2023falkor,
+          title = {{Falkor}: Federated Learning Secure Aggregation Powered by
+            {AES-CTR} {GPU} Implementation},
+          author = {Mariya Georgieva Belorgey and Sofia Dandjee and Nicolas Gama and
+            Dimitar Jetchev and Dmitry Mikushin},
+          year = {2023},
+          howpublished = {Cryptology ePrint Archive, 2023/804},
+        }
+    """
 
     def threat_model(self) -> ThreatModel:
         keys = (

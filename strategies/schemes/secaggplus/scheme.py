@@ -157,6 +157,19 @@ class _Aggregator(Aggregator):
 @dataclass(frozen=True)
 class SecAggPlus(Scheme):
     name: ClassVar[str] = "secaggplus"
+    bibtex: ClassVar[str] = """
+        @inproceedings{bell2020secure,
+          title = {Secure Single-Server Aggregation with (Poly)Logarithmic
+            Overhead},
+          author = {Bell, J. H. and Bonawitz, K. A. and Gascón, A. and Lepoint, T.
+            and Raykova, M.},
+          booktitle = {2020 ACM SIGSAC Conference on Computer and Communications
+            Security (CCS '20)},
+          publisher = {ACM},
+          pages = {1253--1269},
+          year = {2020},
+        }
+    """
     shares: int = 5
     threshold: int = 3
     clipping_range: float = 8.0

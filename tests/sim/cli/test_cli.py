@@ -1,21 +1,41 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
+from typing import ClassVar
 
 import pytest
+import wandb
+from hydra.experimental.callback import Callback
 from wandb.proto.wandb_internal_pb2 import Record
+from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
-from blindsum.sim import load_runs
+from blindsum.sim import load_runs, sweep
 from blindsum.sim.cli.main import main
+from blindsum.sim.common import console
+from blindsum.sim.config import compose
 from blindsum.sim.records.reader import read_rounds
 from blindsum.strategies.protocol import registry
 
 SMALL = ["clients=3", "rounds=2", "task.epochs=1", "task.batch_size=128"]
+TINY = ["clients=3", "rounds=1", "task.steps=1"]
 
 
 @pytest.fixture(autouse=True)
 def _elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def wandb_home(tmp_path, monkeypatch):
+    """As under `wandb agent`. wandb reads its variables once, unless it is torn down."""
+    (home := tmp_path / "home").mkdir()
+    for name in ("WANDB_DIR", "XDG_DATA_HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(home))
+    monkeypatch.setenv("WANDB_RUN_ID", "given")
+    wandb.teardown()
+    yield home
+    wandb.teardown()
 
 
 def wandb_records(folder):
@@ -94,6 +114,15 @@ def test_compare_prints_a_row_and_makes_a_folder_for_each_scheme(tmp_path, capsy
         (["compare", "schemes=[plain,cks]"], "Did you mean 'ckks'"),
         (["compar"], "Did you mean 'compare'"),
         (["bench", "flsahe"], "Did you mean 'flashe'"),
+        (["bench", "flashe", "clients=3"], "Only round takes settings"),
+        (["bench", "round", "client=3"], "Did you mean 'clients'"),
+        (["bench", "round", "clients=4", "dropout=0.5"], "fewer than 3 of 4"),
+        (["bench", "round", "values=1e12"], "does not fit"),
+        (["compare", "seeds=[0,0]"], "a seed twice"),
+        (["compare", "seeds=3"], "must be a list"),
+        (["compare", "seeds=[0,1]", "seed=2"], "not both"),
+        (["run", "objective=accuracy"], "needs -m"),
+        (["run", "--round=3"], "Did you mean 'rounds'"),
         (["report", "nowhere"], "no folder nowhere"),
         (["cost", ".", "target=high"], "target must be"),
     ],
@@ -112,11 +141,76 @@ def test_list_shows_every_scheme(capsys):
     assert first_words >= {*registry.names(), "digits", "wan40"}
 
 
+@pytest.mark.parametrize("name", sorted(set(registry.built_in()) - {"quantized"}))
+def test_list_gives_a_schemes_papers_as_bibtex(name, capsys):
+    assert main(["list", name]) == 0
+    _, *entries = capsys.readouterr().out.split("\n@")
+    assert entries
+    for entry in entries:
+        assert entry.count("{") == entry.count("}")
+        assert all(f"\n  {field} = {{" in entry for field in ("title", "author", "year"))
+        assert max(map(len, entry.splitlines())) < 80
+
+
+def test_help_names_every_setting_and_fits_80_columns_as_messages_do(capsys, monkeypatch):
+    monkeypatch.setattr(console, "WIDTH", 80)
+    assert [main(line.split()) for line in ("--help", "run --help", "run task=x")] == [0, 0, 2]
+    printed = capsys.readouterr()
+    assert [key for key in compose([], {}) if f"\n  {key}=" not in printed.out] == []
+    assert len(printed.err) > 80 >= max(map(len, (printed.out + printed.err).splitlines()))
+
+
+def test_compare_runs_each_scheme_under_each_seed(capsys):
+    assert main(["compare", "schemes=[quantized,flashe]", "seeds=[3,5]", *TINY, "out=c"]) == 0
+    assert "Job 3 of 4: quantized,seed=5" in capsys.readouterr().err
+    clear, first, second = (
+        Path("c", name, "model.safetensors").read_bytes()
+        for name in ("quantized,seed=5", "flashe,seed=3", "flashe,seed=5")
+    )
+    assert first != second == clear
+
+
+def test_a_sweep_from_python_goes_on_after_a_failure_and_shares_its_folders_with_run_m(capsys):
+    grid = {"scheme": ["plain"], "task.lr": [0.1, -1, 0.2]}
+    with pytest.raises(ValueError, match=r"1 of 3 jobs failed.*task\.lr=-1"):
+        sweep(grid, *TINY, out="s")
+    runs = sweep(grid | {"task.lr": [0.1, 0.2]}, *TINY, out="s", resume=True)
+    assert [run.config["task"]["lr"] for run in runs.values()] == [0.1, 0.2]
+    capsys.readouterr()
+    returns = f"+hydra.callbacks.x._target_={__name__}.Returns"
+    again = ["scheme=glob(pla*)", "task.lr=0.1,0.2", *TINY, "out=s", "resume=true", returns]
+    assert main(["run", "-m", *again, "objective=[metrics.loss,upload_bytes]"]) == 0
+    assert "Job 2 of 2: scheme=plain,task.lr=0.2" in capsys.readouterr().err
+    assert Returns.values == [[r["metrics"]["loss"], r["upload_bytes"]] for r in runs.values()]
+    assert len(load_runs("s")) == 2
+
+
+class Returns(Callback):
+    values: ClassVar[list] = []
+
+    def on_job_end(self, config, job_return, **_):
+        self.values.append(job_return.return_value)
+
+
+def test_wandb_agents_command_runs_under_its_id_and_keeps_its_files(wandb_home, monkeypatch):
+    values = {"scheme": "flashe", "scheme.clip": None, "task.lr": 1e-05, "insecure": False}
+    flags = create_sweep_command_args({"args": {k: {"value": x} for k, x in values.items()}})
+    monkeypatch.setenv("WANDB_SWEEP_ID", "sweep")
+    assert main(["run", *flags["args"]]) == 2
+    out = "out=agent/${oc.env:WANDB_RUN_ID}"
+    assert main(["run", "wandb=offline", out, *TINY, *flags["args"]]) == 0
+    (start, *_) = of_kind(wandb_records(Path("agent/given")), "run")
+    assert (start.run_id, start.sweep_id) == ("given", "sweep")
+    assert list(load_runs("agent")["config.task.lr"]) == [1e-05]
+    assert not [path for path in wandb_home.rglob("*") if "wandb" in path.parts]
+
+
 def test_bench_prints_ratios(capsys):
     assert main(["bench", "flashe", "--quick"]) == 0
     assert "encrypt / OpenSSL" in capsys.readouterr().out
 
 
+@pytest.mark.usefixtures("wandb_home")
 def test_a_sweep_logs_one_wandb_run_for_each_job(tmp_path):
     sweep = ["run", "-m", "scheme=plain,flashe,bfv", "seed=0,1", *SMALL, "out=sw", "wandb=offline"]
     assert main(sweep) == 0
@@ -133,6 +227,7 @@ def test_a_sweep_logs_one_wandb_run_for_each_job(tmp_path):
             assert [entry[key] for entry in logged] == [row[key] for row in rows]
         table_sizes.append(last["comparison.nrows"])
     assert (len(ids), sorted(table_sizes)) == (6, [1, 2, 3, 4, 5, 6])
+    assert all(run_id.startswith("given-") for run_id in ids)
     assert main([*sweep, "resume=true"]) == 0
     assert len(list(tmp_path.glob("sw/*/wandb/offline-run-*"))) == 6
 

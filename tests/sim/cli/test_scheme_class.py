@@ -28,6 +28,11 @@ def folder(tmp_path, monkeypatch):
     sys.modules.pop("masks", None)
 
 
+def test_bench_round_times_it_beside_a_built_in_scheme(capsys):
+    assert main(["bench", "round", f"schemes=[plain,{OWN}]", "--quick", "dropout=0.2"]) == 0
+    assert "pairwise" in capsys.readouterr().out.partition("A whole round")[2]
+
+
 def test_it_runs_and_resumes_and_its_run_is_read_without_the_module(capsys):
     command = ["run", f"scheme={OWN}", "scheme.clip=8", "out=one", *SMALL]
     assert main(command) == 0

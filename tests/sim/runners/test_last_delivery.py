@@ -5,7 +5,7 @@ import pytest
 
 from blindsum.sim import estimate_costs, run, secure_mean
 from blindsum.sim.benchmarks import secagg
-from blindsum.sim.engine import flower
+from blindsum.sim.engine import flower, timed_round
 from blindsum.sim.engine.local_grid import LocalGrid
 from blindsum.sim.records.reader import read_rounds
 from blindsum.strategies.protocol import Model
@@ -56,9 +56,9 @@ def test_the_secagg_benchmark_counts_every_message_in_its_first_figure(monkeypat
     transmit, ticks = flower.transmit, []
     monkeypatch.setattr(flower, "transmit", lambda m: ticks.append(1) or transmit(m))
     monkeypatch.setattr("time.process_time", lambda: len(ticks))
-    cost = secagg._round({"name": "flashe"}, np.ones((secagg.CLIENTS, 100), np.float32))
+    cost = secagg._cost(timed_round("flashe", np.ones((secagg.CLIENTS, 100), np.float32)))
     # Ranges, the upload and the sum: three requests to each client, and three replies.
-    assert cost.seconds == 6 * secagg.CLIENTS
+    assert cost.seconds == pytest.approx(6 * secagg.CLIENTS)
 
 
 def test_cpu_seconds_charge_each_client_for_every_sum_and_nobody_for_training(
