@@ -89,8 +89,8 @@ def _settings() -> list[str]:
         rows.append((group, default, f"Or {', '.join(others)}."))
     rows += re.findall(r"(?m)^(\w+): (\S+)(?: # )?(.*)", text)
     lines = [wrapped(f"  {f'{key}={value}':<23}{about}", " " * 25) for key, value, about in rows]
-    more = "A choice's own settings, such as scheme.bits and task.lr, are shown by --cfg job."
-    return ["Settings, with their defaults:", *lines, "", wrapped(more, ""), ""]
+    more = "--cfg job also shows a choice's own settings, such as scheme.bits and task.lr."
+    return ["Settings, with their defaults:", *lines, "", more, ""]
 
 
 class _Wrapping(logging.Formatter):

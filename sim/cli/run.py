@@ -6,7 +6,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import hydra
 from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -28,6 +29,7 @@ from ..config import (
     explained,
     note_given,
     offer_classes,
+    own_hydra,
     parse,
     plain,
     swept_values,
@@ -130,6 +132,10 @@ def main(arguments: Sequence[str]) -> int:
     sweep, out = bool({"-m", "--multirun"} & set(arguments)), None
     if sweep:
         out = _sweep_folder(parsed, swept)
+        if of_hydra := [str(o.input_line) for o in parsed if o.is_hydra_override()]:
+            # Each job checks too, but Hydra buries a job's error. It reports its own later.
+            with own_hydra(), suppress(HydraException):
+                _check_objective(figures, hydra.compose("config", of_hydra, True).hydra)
         quoted = QuotedString(out, Quote.single).with_quotes()
         # Hydra takes the overrides only as one unbroken row.
         at = len(arguments) - arguments[::-1].index(overrides[-1]) if overrides else len(arguments)
