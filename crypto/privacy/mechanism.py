@@ -1,4 +1,4 @@
-"""The mechanism of "The Skellam Mechanism for High-Dimensional Federated Learning".
+"""The mechanism of "The Skellam Mechanism for Differentially Private Federated Learning".
 
 Lengths are in units of the sensitivity, which is how far one client or row can move a vector.
 """

@@ -1,7 +1,7 @@
 """The Skellam distribution, which is that of the difference of two Poisson variables.
 
 Samples are drawn by rejection from a staircase above it, so each probability is right to about 13
-digits, in the tails too. This does not run in constant time.
+digits, or to 2**-115 in the far tails. This does not run in constant time.
 """
 
 import math

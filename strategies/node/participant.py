@@ -180,7 +180,9 @@ class Participant:
         pipeline = self.session.pipeline(seat.terms)
         with stage("encrypt"):
             if pipeline and not index:
-                update = pipeline.forward(update, seat, turn)
+                staged = pipeline.forward(update, seat, turn)
+                # Only the values get noise, so a weight that a transform sets must not leave.
+                update = replace(update, values=staged.values) if seat.terms.privacy else staged
             steps = client.steps()
             answer.body = as_packet(steps[index](update, request.body))
             if pipeline and uploaded:

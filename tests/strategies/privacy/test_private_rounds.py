@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -189,6 +189,19 @@ def test_a_resumed_run_repeats_no_round_and_adds_none(tmp_path, scheme):
     assert [account(tmp_path, site)["uploads"] for site in (0, 3)] == [3, 2]
     with pytest.raises(ConfigError, match="other privacy or rounds"):
         start(4)
+
+
+@dataclass(frozen=True)
+class Weighing(Transform):
+    def forward(self, update, seat, turn):
+        return replace(update, values=-update.values, weight=7.0)
+
+
+def test_a_weight_that_a_transform_sets_is_withheld():
+    federation = Federation(3, {"name": "falkor", "open_sum": True}, transforms=[Weighing])
+    federation.run(1, privacy=FAINT, transforms=[Weighing()])
+    mean = sum(update(client, 1) for client in range(3)) / 3
+    assert federation.model() == pytest.approx(-mean, abs=2e-3)
 
 
 @dataclass(frozen=True)
