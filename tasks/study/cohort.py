@@ -26,7 +26,7 @@ def _edges(mean: float, deviation: float, unit: str) -> list[float]:
 
 
 def _date(days: float) -> str:
-    return str(np.datetime64(DAY_ZERO, "D") + math.floor(days))
+    return str(np.datetime64(str(DAY_ZERO), "D") + math.floor(days))
 
 
 def _bins(edges: list[float], counts: list[int], least: int, unit: str) -> Cells:
@@ -75,7 +75,7 @@ def describe_cohort(agreement: Agreement, total: Total) -> pd.DataFrame:
             mean, variance = mean_and_variance(count, first, second)
             spreads[name] = mean, math.sqrt(variance * count / (count - 1))
             if variance:
-                edges[name] = _edges(*spreads[name], agreement.units[name])
+                edges[name] = _edges(mean, spreads[name][1], agreement.units[name])
     sums = iter(np.rint(total(Histograms(agreement.reading, edges))) if edges else ())
     cells: dict[str, Cells] = {}
     for name, (training, test) in agreement.moments.items():

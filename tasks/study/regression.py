@@ -101,7 +101,8 @@ class Regression:
         for own in encoding.categories.values():
             end = start + len(own) - 1
             form[start:end, start:end], start = _centring(len(own)), end
-        return np.kron(_centring(self.shape[0] + 1), form) if self.shape[0] > 1 else form
+        classes = _centring(self.shape[0] + 1) if self.shape[0] > 1 else np.eye(1)
+        return np.kron(classes, form).astype(float, copy=False)
 
     @property
     def _bins(self) -> int:
