@@ -21,7 +21,7 @@ from ..engine import TimedRound, median_rounds, random_updates, timed_round
 from ..records import make_folder, write_whole
 from ..reporting import Column, Table
 
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "schemes": ["plain", "flashe", "committee", "falkor", "secaggplus"],
     **{"clients": 10, "values": 100_000, "dropout": 0, "repeats": 3},
     **{"insecure": False, "out": None},
@@ -57,7 +57,7 @@ def run(quick: bool = False, **given: Any) -> Iterator[Table]:
     """Raises after the tables if a scheme could not finish a case."""
     for key in given.keys() - _DEFAULTS.keys():
         raise unknown("setting", key, _DEFAULTS)
-    settings = _DEFAULTS | (_QUICK if quick else {}) | given
+    settings: dict[str, Any] = _DEFAULTS | (_QUICK if quick else {}) | given
     cases, schemes = _cases(settings), _schemes(settings["schemes"])
     repeats = check_whole("repeats", settings["repeats"], 1)
     check_flag("insecure", settings["insecure"])
@@ -168,8 +168,8 @@ def _roles(usage: Usage) -> dict[str, set[int]]:
 
 def _together(usage: Usage) -> _Cost:
     """Each message counts once: up is to the server, and down is from it."""
-    times = (protocol_seconds(seconds) for seconds in (usage.cpu or {}, usage.seconds))
-    return _Cost(*times, usage.sent.total(), usage.received.total())
+    cpu, wall = protocol_seconds(usage.cpu or {}), protocol_seconds(usage.seconds)
+    return _Cost(cpu, wall, usage.sent.total(), usage.received.total())
 
 
 def _parts(timed: TimedRound) -> dict[str, Usage]:

@@ -207,7 +207,9 @@ print("started")
 keys = Path("evaluation").read_bytes(), [Path("key").read_bytes()]
 server = TranscipherServer(Flhhe(4), *keys, workers=2)
 Path("streams").write_bytes(b"".join(server.prepare({{0: {run.nonces[0]!r}}}, {SIZE}).streams[0]))
-print(server._worker is None)
+import time
+from blindsum.crypto.common import cpu_time
+print(server._worker is None and cpu_time() > time.process_time() + 0.01)
 """)
     command = [sys.executable, "script.py"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)

@@ -91,7 +91,7 @@ def test_compare_prints_a_row_and_makes_a_folder_for_each_scheme(tmp_path, capsy
     schemes = "schemes=[plain,flashe,{name:flashe,bits:4}]"
     assert main(["compare", schemes, *SMALL, "scheme.masking=single", "out=cmp"]) == 0
     rows = [line for line in capsys.readouterr().out.splitlines() if "%" in line]
-    assert [row.split()[0] for row in rows] == ["plain", "flashe", "flashe,bits=4"]
+    assert [row.split("  ")[0] for row in rows] == ["plain !", "flashe", "flashe bits=4"]
     assert "every update" in rows[0]
     assert "ciphertexts only" in rows[1]
     assert set(load_runs("cmp").query("scheme == 'flashe'")["config.scheme.masking"]) == {"single"}
