@@ -49,7 +49,7 @@ class Methods:
         """The dense layers that are trained, in the order in which the model calls them."""
         initial, found = self.task.initial(), []
         with self.task.loaded(initial) as model, torch.no_grad():
-            names = {tensor: name for name, tensor in model.named_parameters() if name in initial}
+            names: dict[Tensor, str] = {x: n for n, x in model.named_parameters() if n in initial}
 
             def note(layer: nn.Module, inputs: tuple[Tensor, ...], outputs: Tensor) -> None:
                 if isinstance(layer, nn.Linear) and layer.weight in names:

@@ -194,7 +194,8 @@ class Plan:
             random = np.random.default_rng([config["seed"], round_, _DROPOUT_STREAM])
             leaving = np.flatnonzero(random.random(clients) < config["dropout"]).tolist()
             if not exchanges:
-                return dict.fromkeys(leaving, config["dropout_at"])
+                when: When = config["dropout_at"]
+                return {int(client): when for client in leaving}
             moments = 1 + random.integers(exchanges, size=clients)
             return {client: int(moments[client]) for client in leaving}
 

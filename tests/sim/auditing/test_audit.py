@@ -116,7 +116,7 @@ def test_a_guess_counts_up_to_its_contrast_and_brightness_and_a_blend_does_not()
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("task=logreg", "torch model"),
+        ("task=logreg task.rows=100 task.features=2 schemes=[plain]", "torch model"),
         ("task=psi", "cross-silo"),
         ("inversion_steps=-1", "whole number"),
         ("scheme=flashe", "list of schemes"),

@@ -21,7 +21,6 @@ ROWS = [
     torch.randn(2 + n, SIZE, generator=torch.Generator().manual_seed(n)) for n in range(CLIENTS)
 ]
 UPDATES = [-0.1 * rows.mean(0).numpy() for rows in ROWS]
-SLOW = () if os.environ.get("BLINDSUM_SLOW") else ("flhhe",)
 
 
 def recorded(scheme, **settings):
@@ -72,9 +71,15 @@ def broken_promises(recording, threats):
     return broken
 
 
-@pytest.mark.parametrize("name", [name for name in registry.names() if name not in SLOW])
+@pytest.mark.parametrize("name", [name for name in registry.names() if name != "flhhe"])
 def test_each_view_opens_exactly_what_the_threat_model_admits(name):
     assert broken_promises(of_scheme(name), registry.build(name).threat_model()) == []
+
+
+@pytest.mark.skipif(not os.environ.get("BLINDSUM_SLOW"), reason="it transciphers in each view")
+def test_flhhes_dealer_opens_updates_as_its_threat_model_admits():
+    recording = recorded({"name": "flhhe", "small_ring": 1024, "workers": 1}, insecure=True)
+    assert broken_promises(recording, registry.build("flhhe").threat_model()) == []
 
 
 @dataclass(frozen=True)
