@@ -40,5 +40,6 @@ def main(arguments: Sequence[str]) -> int:
     replace_file(out, csv_text(made.frame, separator, made.decimal).encode())
     for warning in made.warnings:
         say(warning)
-    print(printable(f"{len(made.frame):,} predictions: {out}"))
+    count = made.frame["prediction"].count() if "host" in options else len(made.frame)
+    print(printable(f"{count:,} predictions: {out}"))
     return 0

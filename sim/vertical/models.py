@@ -15,7 +15,7 @@ from ...tasks.interface import DataError
 from .tables import Side
 
 MODEL = "model.safetensors"
-_OF_ROWS = ("rows", "logits")  # A party keeps these while it trains. They are not the model's.
+_OF_TRAINING = ("rows", "logits", "run")  # A party keeps these, and they are not the model's.
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +33,7 @@ class ModelPart:
     @classmethod
     def of(cls, model: Arrays, side: Side, **more: str) -> Self:
         names = {"columns": side.table.columns, "units": side.units, **more}
-        arrays = {name: array for name, array in model.items() if name not in _OF_ROWS}
+        arrays = {name: array for name, array in model.items() if name not in _OF_TRAINING}
         return cls(arrays, names | ({"classes": side.classes} if side.classes else {}))
 
     @classmethod

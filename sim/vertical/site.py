@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import safetensors.numpy
 
 from ...crypto.common import ConfigError, MessageError
@@ -20,6 +21,8 @@ from ...strategies.cross_silo import (
     Steps,
     arbiter,
     psi,
+    scored_rows,
+    threat_model,
 )
 from ...strategies.protocol import Peers, SiteKey, checkpoint
 from ...tasks.study import Predictions
@@ -37,6 +40,26 @@ class _Checkpoint(Record):
     inputs: bytes  # A digest of the settings and the table.
     # The party's `model` after its last two rounds, since the other may not have saved the later.
     rounds: list[tuple[int, Packet]]
+
+
+class _Run(Record):
+    """A random name from the run's first round, which its checkpoints keep."""
+
+    name: bytes
+
+
+def _check_same_run(party: Party) -> Steps[None]:
+    """Two runs' checkpoints may hold the same round, and their parts would not make one model."""
+    if party.index == HOST:
+        own = party.model.setdefault("run", np.frombuffer(secrets.token_bytes(16), np.uint8))
+        party.send(GUEST, _Run(own.tobytes()))
+        return
+    name = (yield from party.receive(HOST, _Run)).name
+    if party.model.setdefault("run", np.frombuffer(name, np.uint8)).tobytes() != name:
+        raise ConfigError(
+            "The guest and the host hold checkpoints of different runs. Start each with the out of "
+            "the same run, or one with a new out to train afresh."
+        )
 
 
 class PartySite:
@@ -81,7 +104,7 @@ class PartySite:
     def _checkpoint(self) -> _Checkpoint:
         table, settings, path = self._side.table, self._settings, self._out / _CHECKPOINT
         rows = list(table.identifiers), list(table.columns), table.features, table.labels
-        inputs = digest(self._role, settings.task, settings.seed, *rows)
+        inputs = digest(self._role, settings.task, settings.seed, settings.key_bits, *rows)
         saved = checkpoint.load(path, _Checkpoint) or _Checkpoint(inputs, [])
         if saved.inputs != inputs or any(number > settings.rounds for number, _ in saved.rounds):
             raise ConfigError(
@@ -116,6 +139,7 @@ class PartySite:
         program: Program = (
             partial(learner.program, table) if learner else psi.program(table.identifiers)
         )
+        yield from _check_same_run(party)
         for paused in program(party):
             yield paused
             if paused and party.round > settings.rounds:
@@ -133,8 +157,11 @@ class PartySite:
         part = ModelPart.of(party.model, self._side, id=key, pair=pair.name)
         self._write(MODEL, safetensors.numpy.save(parts_file({self._role: part})))
         if scores:
-            rows = "held-out" if learner.test_share else "training"
-            facts = {"rows": rows, **scores, "insecure": party.breaches}
+            common = party.model["rows"]
+            some = len(scored_rows(common, learner.test_share, learner.seed)) < len(common)
+            breaks = threat_model(settings.task["name"], settings.key_bits).breaks
+            insecure = [f"rule {number}: {why}" for number, why in breaks.items()] + party.breaches
+            facts = {"rows": "held-out" if some else "training", **scores, "insecure": insecure}
             self._write("scores.json", f"{json.dumps(facts, indent=2)}\n".encode())
 
     def _keep_predictions(self, made: Predictions) -> None:

@@ -1,7 +1,5 @@
 """From one party's file to its table, for training or for a model that is already there."""
 
-import csv
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +14,7 @@ from ...tasks.tabular import (
     MOST_CATEGORIES,
     Cells,
     column_name,
+    csv_text,
     decimal_mark,
     hint,
     is_number,
@@ -159,10 +158,12 @@ def _check_numbers(frame: Any, name: str, ours: str | None, where: object) -> No
     """`ours` is the model's unit. Release 0.1 did not record it."""
     column, theirs = frame[name], frame.attrs["units"].get(name, "")
     if column.dtype == object:
-        odd = column[~is_number(column)].dropna()
+        if ours == DATES:
+            raise DataError(f"{where}: column {name!r} must hold only dates, such as 2024-01-31.")
+        odd = column[~is_number(column).reindex(column.index, fill_value=True)]
         raise DataError(
             f"{where}: row {odd.index[0]}, column {name!r}: {odd.iloc[0][:40]!r} is not a "
-            f"{'date' if ours == DATES else 'number'}. Correct it or leave it empty."
+            "number. Correct it or leave it empty."
         )
     if ours not in (None, theirs) and column.count():
         raise DataError(
@@ -172,6 +173,5 @@ def _check_numbers(frame: Any, name: str, ours: str | None, where: object) -> No
 
 
 def intersection_file(table: PartyTable, rows: Any, key: str) -> bytes:
-    text, common = io.StringIO(), ([table.identifiers[row]] for row in rows)
-    csv.writer(text, lineterminator="\n").writerows([[key], *common])
-    return text.getvalue().encode()
+    common = pd.DataFrame({key: [table.identifiers[row] for row in rows]})
+    return csv_text(common).replace("\r\n", "\n").encode()

@@ -77,7 +77,7 @@ def program(identifiers: Sequence[str]) -> Callable[[Party], Steps[None]]:
     def steps(party: Party) -> Steps[None]:
         key = yield from share_key(party)
         yield from party.pause()
-        party.model = {"rows": (yield from intersect(party, key, identifiers))}
+        party.model["rows"] = yield from intersect(party, key, identifiers)
 
     return steps
 

@@ -9,6 +9,7 @@ _SERVER = "sealed messages"
 _HONEST = "parties and a server that follow the protocol"
 _TRAFFIC = "the server sees who writes to whom, and how much"
 _IDS = "both parties learn the common ids, and how many distinct ids the other has"
+_ERRORS = "the server sees why a party stops, which may give counts of rows and columns"
 _PAILLIER = "decisional composite residuosity"
 _RSA = "one-more RSA with random oracles"
 _SHORT = "short exponents in the noise"
@@ -35,6 +36,7 @@ _ENCRYPTED = {
             "the guest learns each batch's loss, the host's number of columns, and the host's part "
             "of the logit of each row that is scored or predicted",
             "the arbiter learns each party's number of columns",
+            _ERRORS,
             _TRAFFIC,
         ),
         f"{_PAILLIER}; {_SHORT}; {_RSA}; {_HONEST}",
@@ -49,7 +51,8 @@ _ENCRYPTED = {
             "the host learns which rows share a node, and such rows tend to share a label",
             "the host learns which of its splits a row reaches when it is scored or predicted",
             "the guest learns the gradient sums in the host's bins, which can identify the rows of "
-            "a small bin, and each row's side at the host's splits",
+            "a small bin, the host's number of columns, and each row's side at the host's splits",
+            _ERRORS,
             _TRAFFIC,
         ),
         f"{_PAILLIER}; {_RSA}; {_HONEST}",

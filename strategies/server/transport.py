@@ -60,8 +60,8 @@ def _pulled(grid: Grid, messages: list[Message], timeout: float) -> Iterator[Mes
         waited = time.monotonic() - start
         for message_id in waiting.copy():
             for reply in grid.pull_messages([message_id]):
-                with suppress(ValueError):
-                    waiting.remove(message_id)
+                with suppress(ValueError):  # A pull also brings messages that answer nothing.
+                    waiting.remove(reply.metadata.reply_to_message_id)
                 yield reply
         if not waiting or waited >= timeout:
             return

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from flwr.app import Context, RecordDict
+from msgspec.structs import replace
 from safetensors.numpy import load_file
 
 from blindsum.crypto.common import MessageError
@@ -99,6 +100,7 @@ def test_sites_that_break_off_end_with_the_simulated_model_scores_and_prediction
     assert_same_model([out / "guest", out / "host"], simulated.folder)
     scores = json.loads((out / "guest/scores.json").read_text())
     assert scores["auroc"] == simulated["metrics"]["auroc"] > 0.8
+    assert scores["insecure"] == simulated["insecure"] != []
     assert not (out / "host/scores.json").exists()
 
     new = deploy(tmp_path, files, {role: out / role for role in ("guest", "host")})
@@ -127,6 +129,19 @@ def test_both_sites_get_the_intersection_and_only_with_pinned_peers(files, tmp_p
     settings = VerticalSettings.in_app(tmp_path / "app")
     with pytest.raises(ValueError, match="another table"):
         PartySite(settings, "guest", files / "host.csv", out / "guest")
+    with pytest.raises(ValueError, match="other settings"):
+        PartySite(replace(settings, key_bits=2048), "guest", files / "guest.csv", out / "guest")
+
+
+@pytest.mark.parametrize("name", ["psi", "secureboost"])
+def test_checkpoints_of_two_runs_are_not_joined(files, tmp_path, name):
+    exported(files, tmp_path, name, {"scheme": "plain"})
+    host = deploy(tmp_path, files) / "host/party.checkpoint"
+    earlier = host.rename(tmp_path / "earlier")
+    deploy(tmp_path, files)
+    earlier.replace(host)
+    with pytest.raises(MessageError, match="checkpoints of different runs"):
+        deploy(tmp_path, files)
 
 
 @pytest.mark.parametrize("name", LEARNERS)
@@ -150,6 +165,7 @@ def test_new_rows_may_be_saved_otherwise_and_what_does_not_fit_is_named(files, t
         return status or pd.read_csv(tmp_path / "p.csv").probability_yes
 
     clean = predict(host)
+    assert "260 predictions" in capsys.readouterr().out
     other = host.assign(note="x", ward=host.ward.str.lower()).iloc[::-1, ::-1]
     np.testing.assert_allclose(predict(other, sep=";", decimal=","), clean)
     only_a = predict(host[host.ward == "A"]).dropna()
@@ -159,6 +175,7 @@ def test_new_rows_may_be_saved_otherwise_and_what_does_not_fit_is_named(files, t
     for frame, cause in (
         (host.drop(columns="ward"), "needs a column 'ward'"),
         (host.assign(b="high"), "is not a number"),
+        (host.assign(b=["", "-", "high", "low"] * 70), "row 4, column 'b': 'high' is not"),
         (host.assign(b="5%"), "Make them alike"),
     ):
         assert predict(frame) == 2

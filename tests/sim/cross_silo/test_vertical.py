@@ -138,6 +138,7 @@ def test_the_default_is_encrypted_and_its_folder_is_like_any_other(tmp_path):
             ["Zoë", "a,b", "李"],
         ),
         (["a", "b"], ["c"], []),
+        (["=1+1", "-7"], ["-7", "=1+1"], ["-7", "'=1+1"]),
     ],
 )
 def test_the_intersection_of_two_files_is_exact(tmp_path, scheme, guest, host, common):

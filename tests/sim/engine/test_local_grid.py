@@ -202,3 +202,14 @@ def test_the_protocol_pulls_one_reply_at_a_time_from_flowers_grids_until_the_tim
         transport.reject = lambda node, reason: left.append((node, len(nodes._replies)))
         transport.exchange(nodes.nodes, lambda node: {}, lambda node, packet: None)
     assert left == [(nodes.nodes[1], 2), (nodes.nodes[2], 1), (nodes.nodes[0], 0)]
+
+
+def test_a_pulled_message_that_answers_nothing_costs_no_node_its_reply(flowers):
+    with LocalGrid(make_app(), 1) as nodes:
+        strays, heard = ask(nodes.nodes), []
+        flowers.push_messages = nodes.push_messages
+        flowers.pull_messages = lambda ids: [strays.pop()] if strays else nodes.pull_messages(ids)
+        transport = Transport(flowers, "run", 5)
+        transport.reject = lambda node, reason: heard.append(node)
+        transport.exchange(nodes.nodes, lambda node: {}, lambda node, packet: None)
+    assert heard[1:] == nodes.nodes
