@@ -56,6 +56,10 @@ def _grid(columns: Sequence[Column], rows: Sequence[Sequence[str]]) -> rich.tabl
     return grid
 
 
+def _distinct(rows: Sequence[Sequence[str]], columns: int) -> int:
+    return len({tuple(row[:columns]) for row in rows})
+
+
 def _parts(table: Table, width: int) -> Iterator[rich.table.Table]:
     """As many tables as it takes, each with the columns that name a row. No figure is broken."""
     columns, rows = table.shown, table.text()
@@ -66,6 +70,8 @@ def _parts(table: Table, width: int) -> Iterator[rich.table.Table]:
         widths.append(max(title, longest if column.style else min(longest, _NAME)))
     figures = [place for place, column in enumerate(columns) if column.style]
     names = list(range(min(figures[0] if figures else 1, 2) or 1))
+    while figures and len(names) < figures[0] and len(rows) > _distinct(rows, len(names)):
+        names.append(len(names))
     parts = [names.copy()]
     for place in range(len(names), len(columns)):
         if parts[-1] != names and sum(widths[x] + 2 for x in [*parts[-1], place]) - 2 > width:

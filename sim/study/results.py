@@ -19,7 +19,7 @@ from ..reporting import Column, Table, markdown, show
 REPORT = "study.json"
 _STYLES = {"rows": "{:,.0f}", "share": "{:.1%}", "p_value": "{:.2g}"}
 _TEXTS = ("class", "column", "value", "reference")
-_TITLES = {"low": "95% from", "high": "to", "p_value": "p"}
+_TITLES = {"low": "95% from", "high": "95% to", "p_value": "p"}
 
 
 def overview(agreement: Agreement) -> str:
