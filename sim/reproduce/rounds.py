@@ -43,10 +43,13 @@ def model(store: Store, case: Case) -> dict[str, Any]:
         largest = max(range(config["clients"]), key=task._lengths)
         epoch, timed = task._lengths(largest)
         task.warm_up()
+        # A recipe's images may grow through its cycle, so a round of each size is timed.
+        sizes, cycle = len(config["task"].get("sides") or [0]), config["task"].get("cycle") or 0
         start = time.perf_counter()
-        task.train(initial, largest, 1)
+        for part in range(sizes):
+            task.train(initial, largest, 1 + math.ceil(cycle * part / sizes))
         return {
-            "step": (time.perf_counter() - start) / timed,
+            "step": (time.perf_counter() - start) / timed / sizes,
             "steps": epoch,
             "tensors": Layout.of(initial, task.buffers).tensors,
             "remark": task.remark,
