@@ -21,9 +21,4 @@ settings.load_profile("seeded")
 def unbroken_lines(monkeypatch):
     """Tests look for phrases in messages, which a line break would split."""
     monkeypatch.setattr("blindsum.sim.common.console.WIDTH", 100_000)
-
-
-@pytest.fixture(autouse=True)
-def wide_terminal(monkeypatch):
-    """So that no text which a test looks for is wrapped."""
     monkeypatch.setenv("COLUMNS", "1000")

@@ -58,6 +58,7 @@ def empty_folder(tmp_path, monkeypatch):
 
 def test_the_researchers_path_ends_with_a_figure_and_keeps_to_80_columns(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr("blindsum.sim.common.console.WIDTH", 80)
     follow("researcher.md")
     assert Path("sweep/report/by-clients.pdf").read_bytes().startswith(b"%PDF")
     shown = "".join(capsys.readouterr()).splitlines()

@@ -9,10 +9,15 @@ from nbclient import NotebookClient
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 
 
+def draws(notebook):
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    return any("image/png" in output.get("data", {}) for output in outputs)
+
+
 @pytest.mark.parametrize("name", ["compare_schemes", "analyse_a_sweep", "follow_an_update"])
 def test_a_notebook_runs_from_top_to_bottom_and_draws(name, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
+    assert draws(notebook), "run scripts/notebooks"
     NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("image/png" in output.get("data", {}) for output in outputs)
+    assert draws(notebook)
