@@ -13,7 +13,6 @@ from ..common import say
 from ..config import AppPlan, Config, Plan, Problems, Sourced, choices, compose, is_study, keys
 from ..records import CURVE, Run, check_free, fresh_folder, read_rounds, write_whole
 from ..reporting import curves
-from . import study
 from .training import execute
 
 Spec = registry.Spec
@@ -136,6 +135,8 @@ def _check(configs: Mapping[str, Config], problems: Problems) -> None:
             elif cross_silo.handles(config):
                 cross_silo.check(config)
             elif is_study(config):
+                from . import study  # It imports pandas, which other tasks need not wait for.
+
                 solver = study.choose_solver(config)
                 study.check_study(plan := Plan.of(config))
                 plans += [plan] * (solver == "sgd")

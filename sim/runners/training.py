@@ -27,7 +27,6 @@ from ..records import (
     write_whole,
 )
 from ..reporting import curves, tracking
-from . import study
 from .flower_app import execute_app
 from .job import Job
 
@@ -59,8 +58,11 @@ def execute(config: Config, group: Path | None = None) -> Run:
         return execute_app(config, group)
     if cross_silo.handles(config):
         return cross_silo.execute(config, group)
-    if is_study(config) and study.choose_solver(config) == "newton":
-        return study.execute_study(config, group)
+    if is_study(config):
+        from .study import choose_solver, execute_study  # Other tasks need not wait for pandas.
+
+        if choose_solver(config) == "newton":
+            return execute_study(config, group)
     check_flag("resume", config["resume"])
     complete(config)
     check_free(config)
@@ -74,8 +76,10 @@ def execute(config: Config, group: Path | None = None) -> Run:
         network = Network.load(config["network"])
         plan = Plan.of(config)
         if is_study(config):
-            study.check_study(plan)
-            study.announce(config)
+            from .study import announce, check_study
+
+            check_study(plan)
+            announce(config)
         job = _TrainingJob(plan, plan.task(), network, log)
         with RunFolder.claim(config) as folder:
             job.run(folder, data)
