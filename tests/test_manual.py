@@ -96,7 +96,9 @@ def test_every_command_of_the_manual_exists_and_every_run_has_known_settings(mon
     assert {words[0] for words in found} <= set(_COMMANDS)
     runs = [words[1:] for words in found if words[0] in ("run", "compare")]
     assert len(runs) > 20
-    own = re.compile(r"task=(lora|readmission|my)|scheme=\w+[.:]|hydra|\$")  # From other files.
+    own = re.compile(
+        r"task=(iris|lora|readmission|my)|scheme=\w+[.:]|hydra|\$"
+    )  # From other files.
     for words in runs:
         given = [x for x in words if re.match(r"[+\w.]+=", x) and not re.match("s(cheme|eed)s=", x)]
         if not any(map(own.search, words)):

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -29,8 +30,8 @@ def say(text: str) -> None:
 
 
 def is_live() -> bool:
-    """Whether a bar can be redrawn, as it cannot in a log."""
-    return _console.is_terminal or _console.is_jupyter
+    """Whether a bar can be redrawn, as it cannot in a log, or in a notebook without widgets."""
+    return bool(find_spec("ipywidgets")) if _console.is_jupyter else _console.is_terminal
 
 
 def duration(seconds: float) -> str:
