@@ -1,6 +1,8 @@
 """A real ServerApp's peak memory as the number of SuperNodes grows, on 127.0.0.1."""
 
 import json
+import sys
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -34,7 +36,8 @@ from flwr.serverapp.strategy import FedAvg
 
 from blindsum.strategies import secure_mod
 
-client, server = ClientApp(mods=[secure_mod]), ServerApp()
+client = ClientApp(mods=[secure_mod])
+server = ServerApp()
 
 
 @client.train()
@@ -62,12 +65,13 @@ def _peak(folder: Path, sites: int, values: int) -> int:
     """Every site's upload is in the sum, or the run fails."""
     with Consortium(folder / str(sites), folder / "app", sites) as consortium:
         out = consortium.folder / "peak.json"
-        consortium.run({"sites": sites, "values": values, "out": str(out)}, lambda _: None)
+        show = partial(print, end="", file=sys.stderr, flush=True)
+        consortium.run({"sites": sites, "values": values, "out": str(out)}, show)
     return json.loads(out.read_bytes())
 
 
 def run(quick: bool = False) -> list[Table]:
-    counts, values = ((3,), 1000) if quick else ((4, 16), 4_000_000)
+    counts, values = ((3,), 1000) if quick else ((4, 16), 1_200_000)
     with TemporaryDirectory() as name:
         (app := Path(name, "app")).mkdir()
         (app / "pyproject.toml").write_text(_PROJECT)
