@@ -6,25 +6,11 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ..deployment import Consortium
+from ..deployment import Consortium, app_sources
+from ..records import make_folder
 from ..reporting import Column, Table
 
-_PROJECT = """[project]
-name = "peak"
-version = "1.0.0"
-
-[tool.flwr.app]
-publisher = "blindsum"
-
-[tool.flwr.app.components]
-serverapp = "peak:server"
-clientapp = "peak:client"
-
-[tool.flwr.app.config]
-sites = 0
-values = 0
-out = ""
-"""
+_CONFIG = 'sites = 0\nvalues = 0\nout = ""'
 _APP = """import json
 from pathlib import Path
 
@@ -61,6 +47,13 @@ def main(grid, context):
 """
 
 
+def _write(app: Path) -> None:
+    sources = app_sources("peak", "One round.", _CONFIG, lambda side: f"{_APP}\n\napp = {side}\n")
+    for path, text in sources.items():
+        make_folder((app / path).parent)
+        (app / path).write_text(text)
+
+
 def _peak(folder: Path, sites: int, values: int) -> int:
     """Every site's upload is in the sum, or the run fails."""
     with Consortium(folder / str(sites), folder / "app", sites) as consortium:
@@ -73,9 +66,7 @@ def _peak(folder: Path, sites: int, values: int) -> int:
 def run(quick: bool = False) -> list[Table]:
     counts, values = ((3,), 1000) if quick else ((4, 16), 1_200_000)
     with TemporaryDirectory() as name:
-        (app := Path(name, "app")).mkdir()
-        (app / "pyproject.toml").write_text(_PROJECT)
-        (app / "peak.py").write_text(_APP)
+        _write(Path(name, "app"))
         rows = [[sites, _peak(Path(name), sites, values) / 1e6] for sites in counts]
     title = f"One round of FLASHE on {values:,} values, over a SuperLink"
     return [

@@ -7,12 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from ...crypto.aes import aes_engine
+from ...crypto.aes import SEED_BYTES, aes_engine, openssl
 from ...crypto.common import thread_count
 from ...crypto.masking import Funnel, Masking, derive_seed, find_gpu, new_key
-from ..common import interleave
+from ..common import interleave, zero_encrypter
 from ..engine import secure_mean
 from ..reporting import Column, Table
 
@@ -40,13 +39,10 @@ def _bound(values: int, repeats: int) -> Table:
 
 
 def _raw(size: int, threads: int) -> None:
-    """OpenSSL at its best: one key a thread, a buffer that stays cached, and no sum."""
+    """One key a thread, and no sum."""
 
     def encrypt(part: int) -> None:
-        cipher = Cipher(algorithms.AES256(os.urandom(32)), modes.CTR(os.urandom(16))).encryptor()
-        zeros, out = memoryview(bytes(1 << 17)), bytearray(1 << 17)
-        for start in range(0, part, len(zeros)):
-            cipher.update_into(zeros[: part - start], out)
+        zero_encrypter()(openssl(os.urandom(SEED_BYTES)), part)
 
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(encrypt, [size // threads] * threads))

@@ -6,9 +6,9 @@ import numpy as np
 
 from ...crypto.aes import aes_engine
 from ...crypto.common import new_key
-from ...crypto.encoding import PIECE, EncodedUpdate, QuantizationGrid, Ring, RingSum, magnitudes
+from ...crypto.encoding import EncodedUpdate, QuantizationGrid, Ring, RingSum, magnitudes
 from ...crypto.masking import Masks, Pad
-from ..common import interleave
+from ..common import interleave, zero_encrypter
 from ..reporting import Column, Table
 
 _CLIENTS, _BITS, _WIDTH = 10, 16, 20
@@ -21,13 +21,11 @@ def _cases(count: int) -> dict[str, Callable[[], object]]:
     quantization = QuantizationGrid.spanning(
         sizes, tensor_ranges, _CLIENTS * (2 ** (_BITS - 1) - 1)
     )
-    zeros, buffer = memoryview(bytes(PIECE * 4)), bytearray(PIECE * 4 + 16)
+    encrypt_zeros = zero_encrypter()
 
     def openssl() -> None:
         for index in range(2):
-            stream = masks.stream(index)
-            for start in range(0, count, PIECE):
-                stream.update_into(zeros[: 4 * min(PIECE, count - start)], buffer)
+            encrypt_zeros(masks.stream(index), 4 * count)
 
     def encrypt(slot: int = 0, pad: Pad | None = None) -> bytes:
         encoding = EncodedUpdate(

@@ -9,33 +9,24 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from ..common import interleave, resident_peak
-from ..engine import secure_mean
+from ...crypto.aes import SEED_BYTES, openssl
+from ..common import interleave, resident_peak, zero_encrypter
+from ..engine import random_updates, secure_mean
 from ..reporting import Column, Table
 
 _CLIENTS, _VALUES = 10, 1_200_000
-_PIECE_BYTES = 2**17
-
-
-def _updates(clients: int, values: int) -> np.ndarray:
-    updates = np.random.default_rng(0).standard_normal((clients, values), np.float32)
-    updates *= 0.01
-    return updates
 
 
 def _aes(values: int) -> None:
     """Two masks of 4 bytes a value for each client, and two to open the sum."""
-    zeros, buffer = memoryview(bytes(_PIECE_BYTES)), bytearray(_PIECE_BYTES + 16)
+    encrypt = zero_encrypter()
     for _ in range(2 * (_CLIENTS + 1)):
-        stream = Cipher(algorithms.AES256(bytes(32)), modes.CTR(bytes(16))).encryptor()
-        for start in range(0, 4 * values, _PIECE_BYTES):
-            stream.update_into(zeros[: 4 * values - start], buffer)
+        encrypt(openssl(bytes(SEED_BYTES)), 4 * values)
 
 
 def _speed(values: int, repeats: int) -> Table:
-    mean = partial(secure_mean, _updates(_CLIENTS, values))
+    mean = partial(secure_mean, random_updates(_CLIENTS, values))
     cases: dict[str, Callable[[], object]] = {
         "OpenSSL's AES for FLASHE's masks": partial(_aes, values),
         "flashe": partial(mean, "flashe"),
@@ -60,7 +51,7 @@ class _Cost(NamedTuple):
 
 def _cost(scheme: str, clients: int, values: int, small: int | None) -> _Cost:
     """It needs a process of its own, since a process's peak never falls."""
-    updates = _updates(clients, values)
+    updates = random_updates(clients, values)
 
     def seconds_a_value(count: int) -> float:
         start = time.process_time()

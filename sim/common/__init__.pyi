@@ -2,7 +2,7 @@ from . import console, yaml_files
 from .console import duration, is_live, printable, progress, say, wrapped
 from .imports import importable_here
 from .memory import resident_peak
-from .timing import interleave, turns
+from .timing import interleave, turns, zero_encrypter
 from .variables import environment
 
 __all__ = [
@@ -19,4 +19,5 @@ __all__ = [
     "turns",
     "wrapped",
     "yaml_files",
+    "zero_encrypter",
 ]

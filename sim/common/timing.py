@@ -4,9 +4,11 @@ import gc
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
 _Cases = Mapping[str, Callable[[], object]]
 _Clock = Callable[[], float]
+_CACHED_BYTES = 1 << 17
 
 
 def turns(
@@ -33,3 +35,14 @@ def interleave(
 ) -> dict[str, float]:
     """The median of each case's `turns`."""
     return {k: statistics.median(v) for k, v in turns(cases, repeats, warm_ups, clock).items()}
+
+
+def zero_encrypter() -> Callable[[Any, int], None]:
+    """OpenSSL at its best: the function runs an encryptor over so many bytes, all within cache."""
+    zeros, buffer = memoryview(bytes(_CACHED_BYTES)), bytearray(_CACHED_BYTES + 16)
+
+    def encrypt(encryptor: Any, size: int) -> None:
+        for start in range(0, size, _CACHED_BYTES):
+            encryptor.update_into(zeros[: size - start], buffer)
+
+    return encrypt

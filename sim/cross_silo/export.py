@@ -24,7 +24,6 @@ def export_application(run: Run, out: Path) -> None:
     )
     write_app(
         out,
-        "vertical",
         f"{task['name']} between two parties that hold different columns.",
         "predict = false # True when the sites were started with a model.",
         settings,

@@ -1,5 +1,6 @@
-from .app_folder import REHEARSAL, SHEET, write_app
+from .app_folder import REHEARSAL, SHEET, app_sources, write_app
 from .consortium import Consortium
+from .settings import ExportedSettings
 from .supernode import bundle, node_settings, start_supernode
 from .waiting import wait_for_nodes
 
@@ -7,6 +8,8 @@ __all__ = [
     "REHEARSAL",
     "SHEET",
     "Consortium",
+    "ExportedSettings",
+    "app_sources",
     "bundle",
     "node_settings",
     "start_supernode",

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import msgspec
 
 from ...crypto.common import ConfigError
 from ..records import check_folder, make_folder, write_whole
+from .settings import ExportedSettings
 from .wheel import site_wheel
 
 SHEET = "SITE.md"
@@ -48,33 +50,41 @@ app = {side}_app(Path(__file__).with_name("settings.json"))
 """
 
 
+def app_sources(
+    kind: str, description: str, config: str, module: Callable[[str], str]
+) -> dict[str, str]:
+    """A Flower app's files, by path. `module` gives the source of its "client" and its "server"."""
+    return {
+        "pyproject.toml": _PROJECT.format(kind=kind, description=description, config=config),
+        f"{kind}_app/__init__.py": "",
+        **{f"{kind}_app/{side}.py": module(side) for side in ("client", "server")},
+    }
+
+
 def write_app(
     out: Path,
-    kind: str,
     description: str,
     config: str,
-    settings: msgspec.Struct,
+    settings: ExportedSettings,
     rehearsal: dict[str, Any],
     **facts: Any,
 ) -> None:
-    """`kind` is the folder of `sim` that has the two apps, and the sheet's template for `facts`."""
+    """`facts` fill the sheet's template."""
     check_folder(out)
     if out.exists() and any(out.iterdir()):
         raise ConfigError(f"{out} is not empty. Choose another out=APP.")
-    (name, wheel), package = site_wheel(), f"{kind}_app"
+    (name, wheel), kind = site_wheel(), settings.kind
     folders = [str(resources.files(f"blindsum.sim.{x}")) for x in (kind, "deployment")]
     sheet = jinja2.Environment(loader=jinja2.FileSystemLoader(folders)).get_template(
         "site.md.jinja"
     )
     texts = {
-        "pyproject.toml": _PROJECT.format(kind=kind, description=description, config=config),
-        f"{package}/__init__.py": "",
-        **{f"{package}/{x}.py": _MODULE.format(kind=kind, side=x) for x in ("client", "server")},
-        f"{package}/settings.json": json.dumps(msgspec.to_builtins(settings), indent=2),
+        **app_sources(kind, description, config, lambda x: _MODULE.format(kind=kind, side=x)),
+        settings.file(): json.dumps(msgspec.to_builtins(settings), indent=2),
         REHEARSAL: json.dumps(rehearsal, indent=2),
         SHEET: sheet.render(wheel=name, digest=hashlib.sha256(wheel).hexdigest(), **facts),
     }
-    make_folder(out / package)
+    make_folder((out / settings.file()).parent)
     write_whole(out / name, wheel)
     for path, text in texts.items():
         write_whole(out / path, f"{text.rstrip()}\n".lstrip().encode())

@@ -48,7 +48,6 @@ def export(folder: Path, out: Path, sites: int | None = None) -> None:
     place["task"] |= {"path": str(Path(config["task"]["path"]).expanduser().resolve())}
     write_app(
         out,
-        "study",
         "A regression on several sites' tables, from secure sums.",
         'out = "study-results" # A folder on the SuperLink\'s machine.',
         settings,

@@ -1,42 +1,32 @@
-"""The file in an exported app from which the server and every site take the study."""
+"""What an exported app says of its study."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import msgspec
 
 from ...crypto.common import ConfigError
+from ..deployment import ExportedSettings
 
 if TYPE_CHECKING:
     from ...tasks.study import Study
 
-PACKAGE, FILE = "study_app", "settings.json"
 PART = 9_999  # The numbers in one sum, beside the count of its sites.
 
 
-class AppSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class AppSettings(ExportedSettings, frozen=True):
+    kind = "study"
+
     format: Literal["blindsum-study/1"]
     scheme: dict[str, Any]
     insecure: bool
     study: dict[str, Any]  # A `Study`, whose class takes pandas to import.
     # What the simulated files had, by which a site checks its own. The study takes none of it.
-    columns: dict[str, str] = {}
-    classes: list[str] = []
+    columns: dict[str, str] = msgspec.field(default_factory=dict)
+    classes: list[str] = msgspec.field(default_factory=list)
 
     @classmethod
     def of(cls, study: "Study", scheme: dict[str, Any], insecure: bool, **expected: Any) -> Self:
         return cls("blindsum-study/1", scheme, insecure, msgspec.to_builtins(study), **expected)
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        try:
-            return msgspec.json.decode(path.read_bytes(), type=cls)
-        except (OSError, msgspec.DecodeError) as error:
-            raise ConfigError(f"Cannot read a study's settings from {path}: {error}.") from None
-
-    @classmethod
-    def in_app(cls, app: Path) -> Self | None:
-        return cls.read(path) if (path := app / PACKAGE / FILE).exists() else None
 
     def loaded(self) -> "Study":
         from ...tasks.study import Study
