@@ -9,9 +9,9 @@ import numpy as np
 
 from ...strategies.cross_silo import PartyTable, held_out
 from ...tasks.interface import DataError, Federation, partition
-from ...tasks.tabular import Columns, column_name, gather
+from ...tasks.tabular import Columns, column_name, column_names, decimal_mark, gather
 from ..config import Config, Problems
-from ..vertical import Side, binary_labels, column_names, features_of, read_side
+from ..vertical import Side, binary_labels, features_of, read_side
 
 EXAMPLE = "No file was given, so this is scikit-learn's breast-cancer table."
 _CLIENTS = 10
@@ -42,7 +42,7 @@ def _columns(task: Mapping[str, Any]) -> Columns:
         group=None,
         ignore=column_names(task.get("ignore")),
         categorical=column_names(task.get("categorical")),
-        decimal={"point": ".", "comma": ","}.get(task.get("decimal", "")),
+        decimal=decimal_mark(task.get("decimal")),
         encoding=str(task["encoding"]),
     )
 

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from ...tasks.interface import DataError
 from ...tasks.study import NameTable, Reading, Values, alike
-from ...tasks.tabular import column_name, hint, naming
+from ...tasks.tabular import column_name, hint, quoted, refuse
 from .client import own_site
 from .settings import AppSettings
 
@@ -25,9 +24,7 @@ def check_file(settings: AppSettings, path: Path) -> str:
             problems.append(
                 f"column {name!r} holds {kind}, and the study's {settings.columns[name]}."
             )
-    with naming(path):
-        if problems:
-            raise DataError("\n".join(problems))
+    refuse(problems, path)
     text = [name for name, kind in settings.columns.items() if kind == "text"]
     numbers = [name for name in settings.columns if name not in text]
     linear = study.model == "linear"
@@ -47,10 +44,8 @@ def check_file(settings: AppSettings, path: Path) -> str:
             )
     if not linear and len(odd := rows[label][~rows[label].isin(classes)]):
         problems.append(
-            f"row {odd.index[0]}, column {label!r}: {odd.iloc[0][:40]!r} is not among the study's "
-            f"classes, {', '.join(map(repr, classes))}. Correct it."
+            f"{quoted(odd)} is not among the study's classes, {', '.join(map(repr, classes))}. "
+            "Correct it."
         )
-    with naming(path):
-        if problems:
-            raise DataError("\n".join(problems))
+    refuse(problems, path)
     return "\n".join(lines)

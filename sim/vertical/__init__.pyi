@@ -4,7 +4,7 @@ from .prediction import predict_jointly
 from .scoring import party_grid, score_jointly, scores
 from .settings import TASKS, VerticalSettings, learner_of
 from .site import PartySite
-from .tables import Side, binary_labels, column_names, features_of, intersection_file, read_side
+from .tables import Side, binary_labels, features_of, intersection_file, read_side
 
 __all__ = [
     "PREDICTS",
@@ -16,7 +16,6 @@ __all__ = [
     "VerticalSettings",
     "binary_labels",
     "client_app",
-    "column_names",
     "features_of",
     "intersection_file",
     "learner_of",

@@ -12,9 +12,9 @@ import safetensors.numpy
 
 from ...strategies.cross_silo import Arrays, SecureBoost, VerticalLogreg
 from ...tasks.interface import DataError
+from ...tasks.study import MODEL
 from .tables import Side
 
-MODEL = "model.safetensors"
 _OF_TRAINING = ("rows", "logits", "run")  # A party keeps these, and they are not the model's.
 
 
@@ -23,8 +23,8 @@ class ModelPart:
     """The weights or splits of one party's columns.
 
     Attributes:
-        names: Its `columns`, their `units`, the `id` column, the guest's `classes`, and `pair`,
-            which is the same in the two parts of one model.
+        names: Its `columns`, their `units`, the `id` column, the guest's `classes` with their
+            `class_names`, and `pair`, which is the same in the two parts of one model.
     """
 
     arrays: Arrays
@@ -34,7 +34,9 @@ class ModelPart:
     def of(cls, model: Arrays, side: Side, **more: str) -> Self:
         names = {"columns": side.table.columns, "units": side.units, **more}
         arrays = {name: array for name, array in model.items() if name not in _OF_TRAINING}
-        return cls(arrays, names | ({"classes": side.classes} if side.classes else {}))
+        if side.classes:
+            names |= {"classes": side.classes, "class_names": side.class_names or side.classes}
+        return cls(arrays, names)
 
     @classmethod
     def load(cls, model: Path, role: str) -> Self:
@@ -53,6 +55,11 @@ class ModelPart:
     @property
     def learner(self) -> type[VerticalLogreg | SecureBoost]:
         return SecureBoost if "threshold" in self.arrays else VerticalLogreg
+
+    @property
+    def class_names(self) -> list[str]:
+        """The host has none, and release 0.1 kept them only in lower case."""
+        return self.names.get("class_names") or self.names.get("classes", [])
 
     def stored(self) -> Arrays:
         return self.arrays | {"names": np.frombuffer(json.dumps(self.names).encode(), np.uint8)}

@@ -10,9 +10,8 @@ import pandas as pd
 from ...crypto.common import InputError
 from ...strategies.common import Record
 from ...strategies.cross_silo import GUEST, HOST, Party, Steps, psi, sigmoid
-from ...tasks.interface import DataError
 from ...tasks.study import Predictions
-from ...tasks.tabular import column_name, read_cells
+from ...tasks.tabular import column_name, prediction_columns, read_cells
 from .models import ModelPart
 from .scoring import run_here
 from .tables import new_rows
@@ -37,13 +36,10 @@ class Predictor:
     ) -> None:
         names, key = part.names, column_name(key or part.names.get("id", "id"))
         self._part, self._cells = part, read_cells(path, [key], encoding, ())
+        self._added = prediction_columns(part.class_names) if part.class_names else []
         self.table, self.doubts, self._mark = new_rows(
-            self._cells, key, names["columns"], names.get("units", {}), decimal
+            self._cells, key, names["columns"], names.get("units", {}), self._added, decimal
         )
-        self._added = ["prediction", *(f"probability_{x}" for x in names.get("classes", ()))]
-        taken = {*map(column_name, self._cells.frame.columns)} & {*map(column_name, self._added)}
-        if taken and "classes" in names:
-            raise DataError(f"{path} has a column {min(taken)!r} already. Rename it.")
 
     def program(self, keep: Callable[[Predictions], object], party: Party) -> Steps[None]:
         other, party.model = HOST if party.index == GUEST else GUEST, self._part.arrays
@@ -60,7 +56,7 @@ class Predictor:
 
     def _predictions(self, rows: Any, logits: Any) -> Predictions:
         frame, doubts = self._cells.frame, list(self.doubts)
-        classes = np.array(self._part.names["classes"], object)
+        classes = np.array(self._part.class_names, object)
         values = classes[(logits > 0).astype(int)], sigmoid(-logits), sigmoid(logits)
         added = pd.DataFrame(dict(zip(self._added, values, strict=True)), frame.index[rows])
         if len(alone := frame.index.difference(added.index)):

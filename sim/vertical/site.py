@@ -25,9 +25,9 @@ from ...strategies.cross_silo import (
     threat_model,
 )
 from ...strategies.protocol import Peers, SiteKey, checkpoint
-from ...tasks.study import Predictions
+from ...tasks.study import MODEL, Predictions
 from ...tasks.tabular import column_name, csv_text
-from .models import MODEL, ModelPart, parts_file
+from .models import ModelPart, parts_file
 from .prediction import Pair, Predictor
 from .scoring import scoring
 from .settings import VerticalSettings, learner_of

@@ -10,16 +10,19 @@ import pandas as pd
 from ...strategies.cross_silo import PartyTable
 from ...tasks.interface import DataError
 from ...tasks.tabular import (
-    DATES,
     MOST_CATEGORIES,
     Cells,
     column_name,
+    column_names,
+    common_spellings,
     csv_text,
     decimal_mark,
-    hint,
-    is_number,
+    misnamed,
+    mistyped,
     plain,
-    read_table,
+    read_cells,
+    refuse,
+    unseen,
 )
 
 _MOST_INPUTS, _MOST_MAGNITUDE = 100_000_000, 1e18
@@ -31,11 +34,7 @@ class Side:
     classes: list[str]  # The labels 0 and 1. The host has none.
     units: dict[str, str]  # By column.
     names: set[str]  # All the columns of the file.
-
-
-def column_names(given: Any) -> list[str]:
-    listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
-    return [column_name(name) for name in listed]
+    class_names: Sequence[str] = ()  # In the letter case of the file.
 
 
 def _filled(frame: Any, where: object, setting: str, name: str) -> Any:
@@ -66,7 +65,7 @@ def binary_labels(column: Any, where: object) -> tuple[Any, list[str]]:
 
 
 def features_of(frame: Any, where: object) -> tuple[list[str], Any]:
-    """Numbers as they are, dates as days since 1970, and a column of 0 and 1 for each category."""
+    """Numbers as they are, dates as days, and a column of 0 and 1 for each category."""
     columns = {}
     for name, column in plain(frame).items():
         if column.dtype.kind == "f":
@@ -91,13 +90,10 @@ def read_side(task: Mapping[str, Any], role: str, where: object, frame: Any = No
     label = column_name(task.get("label"))
     kept = [key, label] if role == "guest" else [key]
     if frame is None:
-        frame = read_table(
-            str(where),
-            text=[*kept, *column_names(task.get("categorical"))],
-            ignore=set(ignore) - set(kept),
-            decimal=decimal_mark(task.get("decimal")),
-            encoding=str(task["encoding"]),
-        )
+        text = [*kept, *column_names(task.get("categorical"))]
+        cells = read_cells(str(where), text, str(task["encoding"]), ())
+        ignore = cells.names if task["name"] == "psi" else ignore  # It needs only the ids.
+        frame = cells.typed(text, {*ignore} - {*kept}, decimal_mark(task.get("decimal")), {})
     names = {*frame, *frame.attrs.get("ignored", ())}
     frame = frame.drop(columns=[name for name in ignore if name in frame and name not in kept])
     identifiers, labels, classes = _filled(frame, where, "task.id", key), np.empty(0, np.int64), []
@@ -114,62 +110,42 @@ def read_side(task: Mapping[str, Any], role: str, where: object, frame: Any = No
         raise DataError(f"{where} has no column to learn from.")
     units = frame.attrs.get("units", {})
     units = {name: units.get(name, "") for name in frame if name in columns}
-    return Side(PartyTable(identifiers.tolist(), columns, features, labels), classes, units, names)
+    table = PartyTable(identifiers.tolist(), columns, features, labels)
+    spelt = common_spellings(frame[label]) if classes else {}
+    return Side(table, classes, units, names, [spelt[name] for name in classes])
 
 
 def new_rows(
-    cells: Cells, key: str, columns: Sequence[str], units: Mapping[str, str], decimal: str | None
+    cells: Cells,
+    key: str,
+    columns: Sequence[str],
+    units: Mapping[str, str],
+    added: Sequence[str],
+    decimal: str | None,
 ) -> tuple[PartyTable, list[str], str]:
     """A table with a model's `columns`, the doubts about it, and the file's decimal mark."""
-    where, names = cells.source, [column_name(name) for name in cells.frame.columns]
-    sources = {}  # For each of the model's columns, the file's.
-    for column in columns:
-        found = [x for x in names if column == x] or [
-            x for x in names if column.startswith(f"{x}=")
-        ]
-        if not found:
-            name = column.partition("=")[0]
-            raise DataError(f"{where}: the model needs a column {name!r}. {hint(name, names)}")
-        sources[column] = max(found, key=len)
-    text = sorted({name for column, name in sources.items() if name != column})
-    used = Cells(
-        where, cells.frame.loc[:, np.isin(names, [key, *sources.values()])], cells.separator
-    )
-    typed = used.typed([key, *text], (), decimal_mark(decimal), {})
+    where, names = cells.source, cells.names
+    sources = {column: _source(column, names) for column in columns}
+    refuse(misnamed(names, dict.fromkeys(sources.values()), added), where)
+    numbers = [name for name in columns if sources[name] == name]
+    text = sorted({*sources.values()} - {*numbers})
+    typed = cells.only([key, *numbers, *text]).typed([key, *text], (), decimal_mark(decimal), {})
     _check_distinct(identifiers := _filled(typed, where, "id", key), where)
-    for name in (name for name in columns if sources[name] == name):
-        _check_numbers(typed, name, units.get(name), where)
+    refuse((x for n in numbers for x in mistyped(typed, n, units.get(n), lenient=False)), where)
     found, features = features_of(typed.drop(columns=key), where)
     frame, rows, doubts = pd.DataFrame(features, typed.index, found), plain(typed), []
     for name in text:
         known = [column[len(name) + 1 :] for column in columns if sources[column] == name]
-        if len(unseen := rows[name][~rows[name].isin(known)].dropna()):
-            doubts.append(
-                f"{where}: column {name!r} has unseen categories in {len(unseen):,} row(s), first "
-                f"{unseen.iloc[0][:40]!r} in row {unseen.index[0]}. The model has no "
-                "weight for them."
-            )
+        doubts += [f"{where}: {doubt}" for doubt in unseen(rows[name].dropna(), known)]
     features = frame.reindex(columns=columns, fill_value=0.0).to_numpy()
     table = PartyTable(identifiers.tolist(), columns, features, np.empty(0, np.int64))
     return table, doubts, typed.attrs["decimal"] or "."
 
 
-def _check_numbers(frame: Any, name: str, ours: str | None, where: object) -> None:
-    """`ours` is the model's unit. Release 0.1 did not record it."""
-    column, theirs = frame[name], frame.attrs["units"].get(name, "")
-    if column.dtype == object:
-        if ours == DATES:
-            raise DataError(f"{where}: column {name!r} must hold only dates, such as 2024-01-31.")
-        odd = column[~is_number(column).reindex(column.index, fill_value=True)]
-        raise DataError(
-            f"{where}: row {odd.index[0]}, column {name!r}: {odd.iloc[0][:40]!r} is not a "
-            "number. Correct it or leave it empty."
-        )
-    if ours not in (None, theirs) and column.count():
-        raise DataError(
-            f"{where}: column {name!r} is in {theirs or 'plain numbers'}, and the model's was in "
-            f"{ours or 'plain numbers'}. Make them alike."
-        )
+def _source(column: str, names: Sequence[str]) -> str:
+    """The name in a file from which a model's column comes. A category's is NAME=VALUE."""
+    found = (name for name in names if f"{column}=".startswith(f"{name}="))
+    return max(found, key=len, default=column.partition("=")[0])
 
 
 def intersection_file(table: PartyTable, rows: Any, key: str) -> bytes:

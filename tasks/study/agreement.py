@@ -9,13 +9,13 @@ from functools import cached_property
 
 import pandas as pd
 
-from ..interface import DataError
 from ..tabular import (
     MOST_CATEGORIES,
     ColumnEncoding,
     identifying,
     is_number,
     mean_and_variance,
+    refuse,
     spellings,
 )
 from .questions import Inputs, Kinds, Question, Reading, Study, Total, Values
@@ -50,7 +50,7 @@ class Agreement:
 
         A column's first category is its most common, and the rare ones count as that.
         """
-        _study, least, label = self.study, self.study.min_cell, self.study.columns.label
+        least, label = self.study.min_cell, self.study.columns.label
         counts = {name: sums[0][0] for name, sums in self.moments.items() if name != label}
         scales = {name: self._scale(name) for name, count in counts.items() if count >= least}
         categories = {}
@@ -109,12 +109,7 @@ class Agreement:
                 f"The columns give {width:,} inputs for each of {self.rows.rows:,} rows, and "
                 f"{MOST_INPUTS:,} in all is the most. Add to task.ignore."
             )
-        _refuse(problems)
-
-
-def _refuse(problems: list[str]) -> None:
-    if problems:
-        raise DataError("\n".join(problems))
+        refuse(problems)
 
 
 def _names(
@@ -145,7 +140,7 @@ def _reading(study: Study, total: Total) -> tuple[Reading, dict[str, int]]:
                 f"{held['numbers']}. Make them alike, as with task.spellings, or list it in "
                 f"task.ignore, or in task.categorical if it has at most {MOST_CATEGORIES} values."
             )
-    _refuse(problems)
+    refuse(problems)
     text = [name for name, held in kinds.items() if "text" in held]
     numbers = [name for name, held in kinds.items() if "text" not in held]
     empty = {name: held[""] for name, held in kinds.items() if "" in held}
@@ -181,7 +176,7 @@ def agree(study: Study, total: Total) -> Agreement:
             problems.append(f"Column {name!r} is in {held} at different sites. Make them alike.")
     if not reading.linear:
         problems += _unclear_classes(study, labels, links)
-    _refuse(problems)
+    refuse(problems)
     classes = {text: labels[text] for text in listed or _in_order(list(labels))}
     return Agreement(
         study,

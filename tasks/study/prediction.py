@@ -15,17 +15,17 @@ import safetensors.numpy
 
 from ..interface import Arrays, DataError
 from ..tabular import (
-    DATES,
     Cells,
     ColumnEncoding,
-    column_name,
     decimal_mark,
-    hint,
-    is_number,
-    naming,
+    misnamed,
+    mistyped,
     oversized,
     plain,
+    prediction_columns,
     read_cells,
+    refuse,
+    unseen,
 )
 from .regression import log_chances
 
@@ -71,38 +71,27 @@ def _outputs(arrays: Arrays, inputs: Any) -> Any:
     return hidden @ arrays["3.weight"].T + arrays["3.bias"]
 
 
-def _misfits(encoding: ColumnEncoding, rows: Any, units: dict[str, str]) -> Iterator[str]:
+def _misfits(encoding: ColumnEncoding, typed: Any) -> Iterator[str]:
     for name in dict.fromkeys([*encoding.scales, *encoding.flagged]):
-        column, ours, theirs = rows[name], encoding.units.get(name), units.get(name, "")
-        if column.dtype == object:
-            odd = column[(~is_number(column)).loc[lambda x: x].index].dropna()
-            yield (
-                f"row {odd.index[0]}, column {name!r}: {odd.iloc[0][:40]!r} is not a "
-                f"{'date' if ours == DATES else 'number'}. Correct it or leave it empty."
-            )
-            continue
-        yield from oversized(name, column)
-        unlike = (ours and theirs) or "%" in (ours, theirs) or theirs == DATES
-        if ours not in (None, theirs) and unlike and column.count():
-            yield (
-                f"column {name!r} is in {theirs or 'plain numbers'}, and the study's was in "
-                f"{ours or 'plain numbers'}. Make them alike."
-            )
+        yield from mistyped(typed, name, encoding.units.get(name), lenient=True)
+        if typed[name].dtype.kind == "f":
+            yield from oversized(name, typed[name])
+
+
+def _later_studies(model: File) -> Iterator[str]:
+    """A deployed study does not overwrite an earlier one's files."""
+    if later := sorted(Path(model).expanduser().glob(f"run-*/{MODEL}")):
+        yield (
+            f"This is the model of the first study in {model}. For a later one, give its folder: "
+            f"{', '.join(str(path.parent) for path in later)}"
+        )
 
 
 def _doubts(encoding: ColumnEncoding, rows: Any) -> Iterator[str]:
     if encoding.warning:
         yield encoding.warning
     for name, known in encoding.categories.items():
-        texts = rows[name].astype(object).fillna("")
-        if len(unseen := texts[~texts.isin(known)]):
-            counts = unseen.value_counts()
-            listed = ", ".join(f"{x or '(missing)'!r:.40} ({n})" for x, n in counts[:10].items())
-            yield (
-                f"Column {name!r} has unseen categories in {len(unseen):,} row(s), first in row "
-                f"{unseen.index[0]}: {listed}{' and others' * (len(counts) > 10)}. The model has "
-                "no coefficient for them."
-            )
+        yield from unseen(rows[name].astype(object).fillna(""), known)
     for name, (mean, spread) in encoding.scales.items():
         if name not in encoding.flagged and len(gaps := rows.index[rows[name].isna()]):
             yield (
@@ -137,22 +126,12 @@ def predictions(
         cells = Cells("The frame", table.set_axis(pd.RangeIndex(1, len(table) + 1)))
     else:
         cells = read_cells(table, needed, encoding, columns)
-    names = [column_name(name) for name in cells.frame.columns]
     classes = known.class_names or known.classes
-    added = ["prediction", *(f"probability_{name}" for name in classes)]
-    problems = [
-        *(f"the model needs a column {x!r}. {hint(x, names)}" for x in needed if x not in names),
-        *(f"it has a column {x!r} already. Rename it." for x in added if column_name(x) in names),
-    ]
-    with naming(cells.source):
-        if problems:
-            raise DataError("\n".join(problems))
-    used = Cells(cells.source, cells.frame.loc[:, np.isin(names, needed)], cells.separator)
-    typed = used.typed(known.categories, (), decimal_mark(decimal), known.spellings)
+    added = prediction_columns(classes)
+    refuse(misnamed(cells.names, needed, added), cells.source)
+    typed = cells.only(needed).typed(known.categories, (), decimal_mark(decimal), known.spellings)
+    refuse(_misfits(known, typed), cells.source)
     rows = plain(typed)
-    with naming(cells.source):
-        if problems := list(_misfits(known, rows, typed.attrs["units"])):
-            raise DataError("\n".join(problems))
     size = max(_BATCH // known.width, 1)
     batches = (rows[start : start + size] for start in range(0, max(len(rows), 1), size))
     outputs = np.concatenate([_outputs(arrays, known.apply(x, np.float64)) for x in batches])
@@ -162,7 +141,9 @@ def predictions(
     frame = table if isinstance(table, pd.DataFrame) else cells.frame
     frame = frame.assign(**dict(zip(added, values, strict=True)))
     mark = typed.attrs["decimal"] or "."
-    return Predictions(frame, cells.separator, mark, list(_doubts(known, rows)))
+    return Predictions(
+        frame, cells.separator, mark, [*_later_studies(model), *_doubts(known, rows)]
+    )
 
 
 def predict(

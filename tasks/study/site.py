@@ -17,8 +17,9 @@ from ..tabular import (
     identifying,
     is_number,
     moments,
-    naming,
     oversized,
+    quoted,
+    refuse,
     undecided,
     unfilled,
 )
@@ -90,9 +91,7 @@ class Site:
         rows = self._read(columns, ())
         if unclear := set(undecided(rows)).intersection(text):
             rows = self._read(columns, unclear)
-        with naming(self.name):
-            if problems := list(self._problems(rows, columns)):
-                raise DataError("\n".join(problems))
+        refuse(self._problems(rows, columns), self.name)
         return rows
 
     def _problems(self, rows: Any, columns: Columns) -> Iterator[str]:
@@ -178,8 +177,8 @@ class Site:
         columns, classes = self._study.columns, sorted(labels.unique())
         if columns.classes and len(odd := labels[~labels.isin(columns.classes)]):
             raise DataError(
-                f"{self.name}: row {odd.index[0]}, column {columns.label!r}: {odd.iloc[0][:40]!r} "
-                "is not among task.classes. Correct it, or map it to one with task.spellings."
+                f"{self.name}: {quoted(odd)} is not among task.classes. Correct it, or map it to "
+                "one with task.spellings."
             )
         if len(classes) > MOST_CATEGORIES:
             raise DataError(f"{self.name}: {too_many_classes(columns.label, len(classes))}")

@@ -1,13 +1,15 @@
 """Users' tables: reading them, and turning their rows into a learning problem."""
 
 from . import spellings
-from .cells import DATES, MOST_CATEGORIES, is_number
-from .columns import Columns, decimal_mark
+from .cells import DATES, MOST_CATEGORIES, is_number, quoted
+from .columns import Columns, column_names, decimal_mark
 from .encoding import ColumnEncoding, mean_and_variance, moments
-from .read import Cells, column_name, naming, read_cells, read_table
+from .new_rows import misnamed, mistyped, prediction_columns, unseen
+from .read import Cells, column_name, read_cells, read_table, refuse
 from .sites import (
     DAY_ZERO,
     SiteFile,
+    common_spellings,
     gather,
     hint,
     identifying,
@@ -28,6 +30,8 @@ __all__ = [
     "Columns",
     "SiteFile",
     "column_name",
+    "column_names",
+    "common_spellings",
     "csv_text",
     "decimal_mark",
     "gather",
@@ -35,14 +39,19 @@ __all__ = [
     "identifying",
     "is_number",
     "mean_and_variance",
+    "misnamed",
+    "mistyped",
     "moments",
-    "naming",
     "oversized",
     "plain",
+    "prediction_columns",
+    "quoted",
     "read_cells",
     "read_table",
+    "refuse",
     "site_files",
     "spellings",
     "undecided",
     "unfilled",
+    "unseen",
 ]

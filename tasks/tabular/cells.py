@@ -69,7 +69,7 @@ def typed(
             problems.append(str(error))
     for values in done.values():
         if values.dtype.kind == "f" and (endless := np.isinf(values)).any():
-            problems.append(f"{_at(values[endless])} is infinite. Correct it or leave it empty.")
+            problems.append(f"{quoted(values[endless])} is infinite. Correct it or leave it empty.")
     if problems:
         raise DataError("\n".join(problems))
     result = pd.DataFrame({name: done[name] for name in frame.columns}, frame.index)
@@ -85,6 +85,11 @@ def is_number(cells: Any) -> Any:
     return _bare(_tidy(cells))[0].str.fullmatch(f"({'|'.join(_NUMBER.values())})")
 
 
+def is_date(cells: Any) -> Any:
+    """For each cell of text that is not missing, whether it has the shape of a date."""
+    return _bare(_tidy(cells))[0].str.fullmatch(_DATE)
+
+
 def _codes(cells: Any) -> Any:
     """A spreadsheet or pandas may have written the code 12 as 12.0."""
     return cells.str.replace(r"^(-?\d+)[.,]0{1,2}$", r"\1", regex=True)
@@ -96,13 +101,14 @@ def _respelt(column: Any, spellings: Mapping[str, str | None]) -> Any:
     return cells.astype(object).mask(said.isin(list(spellings)), said.map(spellings.get))
 
 
-def _at(cells: Any) -> str:
+def quoted(cells: Any) -> str:
+    """The first of these cells, with its row and column."""
     return f"row {cells.index[0]}, column {cells.name!r}: {str(cells.iloc[0])[:40]!r}"
 
 
 def _spaced(column: Any) -> Any:
     cells = column.dropna().astype(str).astype("string")
-    if cells.str.contains(r"[^ -~]").any():
+    if cells.str.contains(r"[^ -~]|  ").any():
         cells = cells.str.normalize("NFKC").str.replace("[\x00\u200b\ufeff]", "", regex=True)
         cells = cells.str.replace(r"\s+", " ", regex=True)
     return cells.str.strip()
@@ -140,7 +146,7 @@ def _numbers(cells: Any, fits: dict[str, Any], usual: str | None, separator: str
         if (count := cells.nunique()) > min(MOST_CATEGORIES, max(10, len(cells) / 2)):
             other = f"ignore the column, whose {count:,} different values look like identifiers"
         raise DataError(
-            f"{_at(odd)} is not a number like the rest of the column. Correct it or leave it "
+            f"{quoted(odd)} is not a number like the rest of the column. Correct it or leave it "
             f"empty, or {other}."
         )
     if len(marks) == 2 and usual:
@@ -149,7 +155,7 @@ def _numbers(cells: Any, fits: dict[str, Any], usual: str | None, separator: str
         unclear = cells[cells.str.contains("," if separator == "," else "[.,]")]
         if len(unclear):
             raise DataError(
-                f"{_at(unclear)} may hold a decimal mark or a thousands mark. Set the decimal "
+                f"{quoted(unclear)} may hold a decimal mark or a thousands mark. Set the decimal "
                 "option to point or comma."
             )
     grouping = "[, ']" if marks[0] == "." else "[. ']"
@@ -160,15 +166,24 @@ def _numbers(cells: Any, fits: dict[str, Any], usual: str | None, separator: str
 def _dates(cells: Any) -> Any:
     if not cells.str.fullmatch(_DATE).all():
         return None
-    cells, readings = cells.str.upper(), []
+    cells, readings = cells.str.upper(), dict[str, Any]()
     timed = (f"{day}{time}" for day in _DATES for time in ("", " %H:%M", " %H:%M:%S"))
     for form in ["ISO8601"] if cells.str.match(r"\d{4}-").all() else timed:
         with suppress(ValueError):
-            readings.append(pd.to_datetime(cells, format=form, utc=True).dt.tz_localize(None))
-    for other in readings[1:]:
-        if (differs := other != readings[0]).any():
+            readings[form] = pd.to_datetime(cells, format=form, utc=True).dt.tz_localize(None)
+    if not readings:
+        return None
+    form, dates = next(iter(readings.items()))
+    for other in readings.values():
+        if (differs := other != dates).any():
             raise DataError(
-                f"{_at(cells[differs])} may have the day or the month first. Write dates as "
+                f"{quoted(cells[differs])} may have the day or the month first. Write dates as "
                 "2024-01-31, or ignore the column."
             )
-    return readings[0] if readings else None
+    # pandas reads the years 00 to 68 as 2000 to 2068, which most dates of birth are not.
+    if "%y" in form and (later := dates.dt.year > pd.Timestamp.now().year).any():
+        raise DataError(
+            f"{quoted(cells[later])} does not show its century. Write dates as 2024-01-31, or "
+            "ignore the column."
+        )
+    return dates

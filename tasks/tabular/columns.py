@@ -15,7 +15,7 @@ def _text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value).strip()
 
 
-def _listed(given: Any) -> list[str]:
+def column_names(given: Any) -> list[str]:
     values = given if isinstance(given, list | tuple) else [] if given is None else [given]
     return [column_name(_text(value)) for value in values]
 
@@ -57,7 +57,7 @@ class Columns:
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
         """From the settings of `task=csv`."""
-        single = [_listed(settings[key]) for key in ("label", "site", "group")]
+        single = [column_names(settings[key]) for key in ("label", "site", "group")]
         if any(len(given) > 1 for given in single) or not single[0]:
             raise DataError("task.label, task.site and task.group each name one column.")
         site, group = (next(iter(given), None) for given in single[1:])
@@ -65,13 +65,13 @@ class Columns:
             single[0][0],
             site,
             group,
-            _listed(settings["ignore"]),
-            _listed(settings["categorical"]),
+            column_names(settings["ignore"]),
+            column_names(settings["categorical"]),
             decimal_mark(settings["decimal"]),
             str(settings["encoding"]),
-            _listed(settings["columns"]),
+            column_names(settings["columns"]),
             _spellings(settings["spellings"] or {}),
-            list(dict.fromkeys(_listed(settings["classes"]))),
+            list(dict.fromkeys(column_names(settings["classes"]))),
         )
 
     @property

@@ -10,9 +10,9 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import chardet
@@ -71,12 +71,19 @@ def read_table(
 
 
 @contextmanager
-def naming(source: object) -> Iterator[None]:
+def _naming(source: object) -> Iterator[None]:
     """Put the file's name before each line of an error."""
     try:
         yield
     except DataError as error:
         raise DataError("\n".join(f"{source}: {line}" for line in str(error).split("\n"))) from None
+
+
+def refuse(problems: Iterable[str], source: object = None) -> None:
+    """Raise a DataError with a line for each problem, if there is any."""
+    if found := list(problems):
+        with nullcontext() if source is None else _naming(source):
+            raise DataError("\n".join(found))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,6 +93,13 @@ class Cells:
     source: object
     frame: pd.DataFrame
     separator: str = ","
+
+    @property
+    def names(self) -> list[str]:
+        return [column_name(name) for name in self.frame.columns]
+
+    def only(self, names: Collection[str]) -> "Cells":
+        return replace(self, frame=self.frame.loc[:, [name in names for name in self.names]])
 
     def typed(
         self,
@@ -101,7 +115,7 @@ class Cells:
             for name, own in spellings.items()
         }
         ignored = [name for name in frame.columns if name in ignore]
-        with naming(self.source):
+        with _naming(self.source):
             if twice := list(frame.columns[frame.columns.duplicated()]):
                 raise DataError(f"two columns are named {twice[0]!r}. Rename one.")
             frame = typed(frame.drop(columns=ignored), text, decimal, self.separator, spellings)
@@ -113,7 +127,7 @@ def read_cells(
     path: str | os.PathLike[str], expect: Collection[str], encoding: str, columns: Sequence[str]
 ) -> Cells:
     path = Path(path).expanduser()
-    with naming(path):
+    with _naming(path):
         data = _bytes(path)
         if data.startswith(b"PAR1"):
             return Cells(path, _parquet(data))
@@ -280,7 +294,7 @@ def _csv(
     number = 0
     try:
         for number, row in enumerate(reader, 1):
-            if "".join(row).strip() and not row[0].startswith(("sep=", "```")):
+            if "".join(row).strip() and not _is_marker(row):
                 rows[number] = row
         # An open quote would swallow the rows after it.
         if content.count('"') % 2 and any("\n" in cell for cell in rows.get(number, ())):
@@ -316,6 +330,11 @@ def _csv(
     cells = [[rows[n][place] for place in named] for n in body]
     index = pd.Index(body, dtype="int64", name="row")
     return pd.DataFrame(cells, index, [names[place] for place in named], object), separator
+
+
+def _is_marker(row: Sequence[str]) -> bool:
+    """Excel's line that names the separator, or the fence of a pasted block."""
+    return row[0].startswith(("sep=", "```")) and len(_filled(row)) == 1
 
 
 def _is_footer(row: Sequence[str], above: Sequence[Sequence[str]], width: int) -> bool:

@@ -54,14 +54,19 @@ class SiteFile:
             gaps = frame.index[frame[label].isna()]
             frame = frame.drop(index=gaps)
             if not columns.numeric_label:
-                counts = frame[label].value_counts().head(10 * MOST_CATEGORIES)
-                labels = {spelling.lower(): spelling for spelling in counts.index[::-1]}
+                labels = common_spellings(frame[label])
         if len(gaps) > max((f.attrs["unlabelled"] for f in self._frames.values()), default=0):
             left = "%s: %d row(s) have no %r, and are left out. The first is row %d."
             _log.warning(left, self.path, len(gaps), label, gaps[0])
         frame = plain(frame)
         frame.attrs = {**attrs, "unlabelled": len(gaps), "labels": labels}
         return frame
+
+
+def common_spellings(labels: Any) -> dict[str, str]:
+    """For each class in lower case, the letter case that most of its rows have."""
+    counts = labels.value_counts().head(10 * MOST_CATEGORIES)
+    return {spelling.lower(): spelling for spelling in counts.index[::-1]}
 
 
 def site_files(path: Path) -> list[SiteFile]:

@@ -17,7 +17,7 @@ from blindsum.crypto.common import MessageError
 from blindsum.sim import LocalGrid, run
 from blindsum.sim.cli.main import main
 from blindsum.sim.cross_silo import job
-from blindsum.sim.vertical import PREDICTS, SOCKET, PartySite, VerticalSettings, serving
+from blindsum.sim.vertical import PREDICTS, SOCKET, PartySite, VerticalSettings, read_side, serving
 from blindsum.strategies import new_site_key
 from blindsum.strategies.cross_silo.table import held_out
 from blindsum.strategies.protocol import Peers, SiteKey
@@ -38,7 +38,7 @@ def files(tmp_path_factory):
     rows = pd.DataFrame(rng.normal(size=(300, 2)), columns=["a", "b"])
     rows["ward"] = rng.choice(["A", "B=1"], 300)
     score = rows.a - 2 * rows.b + (rows.ward == "A") + rng.logistic(size=300)
-    rows = rows.assign(id=[f"p{i:03}" for i in range(300)], y=np.where(score > 0, "yes", "no"))
+    rows = rows.assign(id=[f"p{i:03}" for i in range(300)], y=np.where(score > 0, "Yes", "No"))
     rows[["id", "y", "a"]][:280].to_csv(folder / "guest.csv", index=False)
     rows[["b", "ward", "id"]][20:][::-1].to_csv(folder / "host.csv", index=False)
     return folder
@@ -162,7 +162,7 @@ def test_new_rows_may_be_saved_otherwise_and_what_does_not_fit_is_named(files, t
         frame.to_csv(tmp_path / "host.csv", index=False, **saving)
         tables = [str(files / "guest.csv"), f"host={tmp_path / 'host.csv'}"]
         status = main(["predict", str(folder), *tables, f"out={tmp_path / 'p.csv'}"])
-        return status or pd.read_csv(tmp_path / "p.csv").probability_yes
+        return status or pd.read_csv(tmp_path / "p.csv").probability_Yes
 
     clean = predict(host)
     assert "260 predictions" in capsys.readouterr().out
@@ -180,6 +180,12 @@ def test_new_rows_may_be_saved_otherwise_and_what_does_not_fit_is_named(files, t
     ):
         assert predict(frame) == 2
         assert cause in capsys.readouterr().err
+
+
+def test_an_intersection_reads_no_column_but_the_ids(tmp_path):
+    (path := tmp_path / "own.csv").write_text("id,seen\n007,01/02/2024\n008,03/04/2024\n")
+    side = read_side({"name": "psi", "id": "id", "encoding": "cp1252"}, "guest", path)
+    assert side.table.identifiers == ["007", "008"]
 
 
 def test_a_batch_from_which_the_host_could_solve_the_labels_needs_insecure(files, tmp_path):

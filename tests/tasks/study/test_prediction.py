@@ -1,4 +1,5 @@
 import csv
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -69,7 +70,7 @@ def test_a_frame_comes_back_with_its_index_and_values(model):
         (NEW.replace("Dose", "Doses"), "needs a column 'dose'. Did you mean 'doses'?"),
         (NEW.replace("Note", "Prediction"), "a column 'prediction' already"),
         ("dose,ward,sex\nhigh,Ost,M\n", "row 2, column 'dose': 'high' is not a number"),
-        ("dose,ward,sex\n50%,Ost,M\n", "'dose' is in %, and the study's was in plain numbers"),
+        ("dose,ward,sex\n50%,Ost,M\n", "'dose' is in %, and the model's was in plain numbers"),
         ("dose,ward,sex\n2024-01-31,Ost,M\n", "'dose' is in dates"),
         ("dose;ward;sex\n1,234;Ost;M\n", "decimal mark or a thousands mark"),
         ("61.5,Ost,M\n50.1,Ost,M\n", "seems to have no header"),
@@ -87,3 +88,11 @@ def test_a_damaged_model_is_refused(model, tmp_path):
     (tmp_path / "model.safetensors").write_bytes((model[0] / "model.safetensors").read_bytes()[:-9])
     with pytest.raises(ValueError, match="is damaged"):
         predict(tmp_path, patients(3))
+
+
+def test_a_folder_that_also_holds_a_later_study_says_so(model, tmp_path):
+    for folder in (tmp_path, tmp_path / "run-7"):
+        folder.mkdir(exist_ok=True)
+        shutil.copy(model[0] / "model.safetensors", folder)
+    assert str(tmp_path / "run-7") in predict(tmp_path, patients(9)).attrs["warnings"][0]
+    assert "first study" not in str(predict(tmp_path / "run-7", patients(9)).attrs["warnings"])

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from blindsum.tasks import DataError, read_table
+from blindsum.tasks.tabular import mistyped
 from blindsum.tasks.tabular import read as tabular_read
 
 CLEAN = """id,town,weight,cost,seen
@@ -209,3 +210,29 @@ def test_spellings_are_replaced_before_a_column_is_typed(tmp_path):
     spellings = {"Age": {"-99": None}, "ill": {"Y": "1", "n": "0"}}
     frame = read(tmp_path, "age,ill\n-99.0,y\n40,N\n", spellings=spellings)
     np.testing.assert_array_equal(frame, [[np.nan, 1], [40, 0]])
+
+
+def test_a_year_of_two_digits_is_not_put_in_the_future(tmp_path):
+    assert list(read(tmp_path, "born,y\n31/01/05,a\n15/03/80,b\n")["born"].dt.year) == [2005, 1980]
+    with pytest.raises(DataError, match=r"row 3, column 'born'.*does not show its century"):
+        read(tmp_path, "born,y\n15/03/80,a\n31/01/65,b\n")
+
+
+@pytest.mark.parametrize("other", ["Nord", "Süd"])
+def test_a_cells_spacing_is_read_alike_whatever_the_other_cells_hold(tmp_path, other):
+    assert list(read(tmp_path, f"ward,y\nday  care,1\n{other},2\n")["ward"]) == ["day care", other]
+
+
+def test_a_row_whose_text_starts_like_a_marker_stays(tmp_path):
+    frame = read(tmp_path, "```csv\nnote,y\nok,1\n```x,2\nsep=x,3\n```\n")
+    assert frame.to_dict("list") == {"note": ["ok", "```x", "sep=x"], "y": [1, 2, 3]}
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [("soon", "row 3, column 'seen': 'soon' is not a date"), ("2024-02-30", "an impossible date")],
+)
+def test_a_sound_date_is_not_blamed_for_a_bad_one(tmp_path, cell, cause):
+    frame = read(tmp_path, f"seen,y\n2024-01-31,1\n{cell},2\n")
+    (problem,) = mistyped(frame, "seen", "dates", lenient=True)
+    assert cause in problem
