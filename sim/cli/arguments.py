@@ -1,7 +1,7 @@
 """Arguments of the commands that take names or folders, and a few options."""
 
+import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from ...crypto.common import ConfigError
@@ -17,11 +17,12 @@ def whole_number(options: Mapping[str, Any], key: str) -> int | None:
 def words_and_options(
     arguments: Sequence[str], known: Sequence[str]
 ) -> tuple[list[str], dict[str, Any]]:
-    """A sweep's folders have '=' in their names, so what exists on disk counts as a word."""
+    """A sweep's folders have '=' in their names, so a folder on disk counts as a word."""
     words, options = [], {}
     for text in arguments:
         key, equals, value = text.partition("=")
-        if not equals or Path(text).is_dir() or "/" in key:
+        # Path.is_dir would raise for a value that is too long for a name.
+        if not equals or os.path.isdir(text) or "/" in key:  # noqa: PTH112
             words.append(text)
         elif key not in known:
             raise unknown("setting", key, known)

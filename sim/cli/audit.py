@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..auditing import audit
-from ..common import printable
+from ..common import output
 from ..records import AUDIT, PICTURE, read_audit
 from ..reporting import audit_table, show, show_runs
 from .arguments import whole_number
@@ -20,7 +20,7 @@ def main(arguments: Sequence[str]) -> int:
     result = audit(*overrides, schemes=schemes, **({} if steps is None else {_STEPS: steps}))
     show_runs(result.runs)
     show(audit_table(read_audit(result.folder)))
-    print(printable(f"\nRuns: {result.folder}\nFigures: {result.folder / AUDIT}"))
+    output(f"\nRuns: {result.folder}\nFigures: {result.folder / AUDIT}")
     if (result.folder / PICTURE).exists():
-        print(printable(f"Picture: {result.folder / PICTURE}"))
+        output(f"Picture: {result.folder / PICTURE}")
     return 0

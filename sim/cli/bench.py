@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ...crypto.common import ConfigError
 from ...strategies.common import check_choice
 from .. import benchmarks
-from ..common import wrapped
+from ..common import output
 from ..records import machine as records_machine
 from ..reporting import show
 from .scheme_arguments import value_of
@@ -26,5 +26,5 @@ def main(arguments: Sequence[str]) -> int:
         for table in benchmark.run(quick="--quick" in arguments, **settings):
             show(table)
     cpu, cores, system = map(records_machine.hardware().get, ("cpu", "cores", "system"))
-    print(wrapped(f"\nMeasured on {cpu}, {cores} cores, {system}."))
+    output(f"\nMeasured on {cpu}, {cores} cores, {system}.")
     return 0

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...crypto.common import ConfigError
+from ..common import output
 from ..records import CURVE
 from ..reporting import show_runs
 from ..runners import compare
@@ -28,5 +29,5 @@ def main(arguments: Sequence[str]) -> int:
     runs = compare(*overrides, schemes=schemes, seeds=value_of(seeds[-1]) if seeds else None)
     show_runs(runs)
     root = next(iter(runs.values())).folder.parent
-    print(f"\nRuns: {root}\nCurves: {root / CURVE}")
+    output(f"\nRuns: {root}\nCurves: {root / CURVE}")
     return 0

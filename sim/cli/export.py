@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...crypto.common import ConfigError
 from .. import cross_silo, study, vertical
-from ..common import printable
+from ..common import output
 from ..deployment import SHEET
 from ..records import Run
 from .arguments import whole_number, words_and_options
@@ -23,5 +23,5 @@ def main(arguments: Sequence[str]) -> int:
         raise ConfigError(f"sites does not apply to task={run['task']}, which has two parties.")
     else:
         cross_silo.export_application(run, out)
-    print(printable(f"App: {out}\nGive the folder to each site. {out / SHEET} has their steps."))
+    output(f"App: {out}\nGive the folder to each site. {out / SHEET} has their steps.")
     return 0

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ...crypto.common import ConfigError
 from ...strategies.common import unknown
 from ...strategies.protocol import Peers, Site, SiteKey, new_site_key
+from ..common import output, verbatim
 
 
 def _site(options: Sequence[str]) -> Site:
@@ -31,13 +32,13 @@ def fingerprint(peers: Peers) -> str:
 def main(arguments: Sequence[str]) -> int:
     match arguments:
         case ["new", path, *options]:
-            print(new_site_key(path, *_site(options)))
+            verbatim(f"{new_site_key(path, *_site(options))}\n")
         case ["show", path]:
-            print(SiteKey.load(path).line)
+            verbatim(f"{SiteKey.load(path).line}\n")
         case ["check", path]:
             for name, role, public in _pins(peers := Peers.load(path)):
-                print(name, role, public[:16])
-            print("Fingerprint:", fingerprint(peers))
+                output(f"{name} {role} {public[:16]}")
+            output(f"Fingerprint: {fingerprint(peers)}")
         case _:
             raise ConfigError(
                 "Use one of: blindsum keys new FILE site=NAME [role=ROLE], blindsum keys show "

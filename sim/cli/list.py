@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterable, Sequence
 
 from ...strategies.protocol import registry
-from ..common import printable
+from ..common import printable, verbatim
 from ..config import GROUPS, choices
 from ..cost import presets
 from ..reporting import Column, Table, show
@@ -28,7 +28,7 @@ def main(arguments: Sequence[str]) -> int:
         values = [[f"scheme.{k}", str(v)] for k, v in registry.describe(scheme).items()]
         _show("Settings", ["key", "value"], values)
         if scheme.bibtex:
-            print(f"\n{printable(inspect.cleandoc(scheme.bibtex))}")
+            verbatim(f"\n{printable(inspect.cleandoc(scheme.bibtex))}\n")
     if arguments:
         return 0
     rows = []

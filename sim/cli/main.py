@@ -1,7 +1,6 @@
 """The `blindsum` command. It imports a command's module only when that command runs."""
 
 import importlib
-import logging
 import re
 import sys
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from contextlib import nullcontext
 from importlib import resources
 
 from ...crypto.common import postponing_kernels
-from ..common import wrapped
+from ..common import output, say, verbatim, wrapped
 from .exit_status import report
 
 # For each command: its arguments and what it does. `NAME.py` offers `main(arguments)`.
@@ -58,6 +57,8 @@ _COMMANDS = {
         "Time a cipher beside its peers, or any scheme's round with no training.",
     ),
 }
+_SLOW = ("run", "compare", "audit", "check", "bench", "reproduce")  # To load, before any message.
+_RESUMING = ("run", "compare")
 _EXAMPLES = """Examples:
   blindsum compare
   blindsum run task=fashion_mnist scheme=flashe rounds=20 out=outputs/first
@@ -93,39 +94,39 @@ def _settings() -> list[str]:
     return ["Settings, with their defaults:", *lines, "", more, ""]
 
 
-class _Wrapping(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return wrapped(super().format(record))
-
-
 def _dispatch(arguments: Sequence[str]) -> int:
     name, *rest = arguments or ["--help"]
     if name in ("-h", "--help", "help") or (name in _COMMANDS and {"-h", "--help"} & set(rest)):
-        print(_help([name] if name in _COMMANDS else list(_COMMANDS)))
+        verbatim(_help([name] if name in _COMMANDS else list(_COMMANDS)) + "\n")
         return 0
     if name == "--version":
         from importlib.metadata import version
 
-        print("blindsum", version("blindsum"))
+        output(f"blindsum {version('blindsum')}")
         return 0
     if name not in _COMMANDS:
         from ...strategies.common import unknown
 
         raise unknown("command", name, _COMMANDS)
-    logger = logging.getLogger("blindsum")
-    if not logger.handlers:
-        logger.addHandler(handler := logging.StreamHandler())
-        handler.setFormatter(_Wrapping())
-        logger.setLevel(logging.INFO)
+    if name in _SLOW and "flwr" not in sys.modules:
+        say("Starting. The first run on a machine takes longer, since it compiles.")
+    from .logs import showing_logs  # It imports Flower.
+
     # These two time kernels without a meter, which would have compiled them before it started.
-    with nullcontext() if name in ("bench", "reproduce") else postponing_kernels():
+    kernels = nullcontext() if name in ("bench", "reproduce") else postponing_kernels()
+    with kernels, showing_logs(flower=name != "site"):
         return importlib.import_module(f".{name}", __package__).main(rest)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        return _dispatch(sys.argv[1:] if arguments is None else arguments)
-    except (Exception, KeyboardInterrupt) as error:
+        return _dispatch(arguments)
+    except KeyboardInterrupt:
+        advice = " resume=true with the same out=DIR goes on from the checkpoint."
+        say(f"blindsum: interrupted.{advice * any(x in _RESUMING for x in arguments[:1])}")
+        return 130
+    except Exception as error:
         if (status := report(error)) is None:
             raise
         return status

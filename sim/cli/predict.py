@@ -8,7 +8,7 @@ from ...strategies.common import replace_file
 from ...tasks.study import predictions
 from ...tasks.tabular import csv_text
 from .. import vertical
-from ..common import printable, say
+from ..common import output, say
 from .arguments import words_and_options
 
 
@@ -41,5 +41,5 @@ def main(arguments: Sequence[str]) -> int:
     for warning in made.warnings:
         say(warning)
     count = made.frame["prediction"].count() if "host" in options else len(made.frame)
-    print(printable(f"{count:,} predictions: {out}"))
+    output(f"{count:,} predictions: {out}")
     return 0

@@ -10,7 +10,7 @@ from typing import Any
 from ...crypto.common import ConfigError
 from ...strategies.common import check_whole
 from ...strategies.protocol import registry
-from ..common import printable
+from ..common import output, verbatim
 from ..cross_silo import party_files
 from ..deployment import Consortium, bundle
 from ..engine import AppFolder, flower
@@ -71,10 +71,10 @@ def main(arguments: Sequence[str]) -> int:
             config = (
                 {"out": str(consortium.folder), "timeout": _TIMEOUT} | config if study else config
             )
-            consortium.run(config, lambda text: print(text, end="", flush=True))
+            consortium.run(config, verbatim)
     finally:
         signal.signal(signal.SIGTERM, before)
         for party, (name, _) in enumerate(files):  # As in a run folder, no row stays.
             (consortium.folder / consortium.names[party] / "data" / name).unlink()
-    print(printable(f"\nRehearsal: {out}"))
+    output(f"\nRehearsal: {out}")
     return 0

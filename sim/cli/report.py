@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..common import printable
+from ..common import output
 from ..reporting import report
 from .arguments import words_and_options
 
@@ -12,5 +12,5 @@ def main(arguments: Sequence[str]) -> int:
     for key in options.keys() & {"y", "log"}:
         options[key] = [*filter(None, map(str.strip, options[key].strip("[]").split(",")))]
     page = report(*folders, **options)
-    print(printable(f"Report: {page}\nIts tables and charts lie beside it as files of their own."))
+    output(f"Report: {page}\nIts tables and charts lie beside it as files of their own.")
     return 0

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ...crypto.common import ConfigError, InputError
+from ...crypto.common import InputError
 from ...strategies.common import check_choice
 from ...tasks.interface import DataError
-from ..common import say
+from ..common import output, say
 from ..cost import Network
 from ..reporting import Column, Table, show
 from ..reproduce import Experiment, names, select
-from .arguments import words_and_options
+from .arguments import whole_number, words_and_options
 from .exit_status import report
 
 _OPTIONS = ("budget", "out", "network", "device", "seed", "curves")
@@ -33,9 +33,7 @@ def main(arguments: Sequence[str]) -> int:
     if "network" in options:
         Network.load(options["network"])
     if "seed" in options:
-        if not options["seed"].isdecimal():
-            raise ConfigError(f"seed must be a whole number from 0, not {options['seed']!r}.")
-        options["seed"] = int(options["seed"])
+        options["seed"] = whole_number(options, "seed")
 
     from ..reproduce import reproduce  # The list above needs no torch.
 
@@ -53,7 +51,7 @@ def main(arguments: Sequence[str]) -> int:
         for table in sheet.tables():
             show(table)
     if len(failed) < len(experiments):
-        print(f"\nTables and figures: {Path(out, budget)}")
+        output(f"\nTables and figures: {Path(out, budget)}")
     if failed and len(experiments) > 1:
         say(f"Not reproduced: {', '.join(failed)}.")
     return 2 if failed else 0

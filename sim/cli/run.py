@@ -20,7 +20,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from ...crypto.common import ConfigError
 from .. import study
-from ..common import environment, say, wrapped
+from ..common import environment, output, say
 from ..config import (
     PACKAGE,
     Config,
@@ -173,11 +173,11 @@ def main(arguments: Sequence[str]) -> int:
     if out and Path(out).is_dir() and (found := {run.folder.name: run for run in find_runs(out)}):
         show_runs({name: found[name] for name in sorted(found, key=natural)})
         if (best := Path(out, _SEARCH_RESULTS)).exists() and not status:
-            print(wrapped(f"\n{best.read_text('utf-8').rstrip()}"))
-        print(f"\nRuns: {out}")
+            output(f"\n{best.read_text('utf-8').rstrip()}")
+        output(f"\nRuns: {out}")
         if "privacy.epsilon" in swept and (image := epsilon_curve(found.values())):
             write_whole(figure := Path(out, "epsilon.png"), image)
-            print(f"Score against epsilon: {figure}")
+            output(f"Score against epsilon: {figure}")
     for config in single:
         check_given(config, overrides)
         note_given(config, overrides)
@@ -185,5 +185,5 @@ def main(arguments: Sequence[str]) -> int:
         if "converged" in run:
             study.show_results(run.folder)
         show_runs({run["scheme"]: run})
-        print(f"\nRun folder: {run.folder}")
+        output(f"\nRun folder: {run.folder}")
     return status

@@ -9,9 +9,10 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from ...crypto.common import ConfigError
+from ...strategies.common import check_whole
 from ...strategies.protocol import ROLE, Peers, SiteKey, registry
 from .. import study, vertical
-from ..common import printable, say
+from ..common import output, say
 from ..deployment import bundle, node_settings, start_supernode
 from .arguments import whole_number, words_and_options
 from .keys import fingerprint
@@ -33,9 +34,8 @@ def _check_keys(paths: dict[str, Path], app: study.AppSettings | None) -> dict[s
             raise ConfigError(
                 f"{paths['peers']} lists {clients} sites, and the study has {app.study['sites']}."
             )
-    print(
-        f"This is {key.site.name}, a {key.site.role}. The peers' fingerprint: {fingerprint(peers)}"
-    )
+    output(f"This is {key.site.name}, a {key.site.role}.")
+    output(f"The peers' fingerprint: {fingerprint(peers)}")
     return {
         "partition-id": sites.index(key.site),
         "num-partitions": clients,
@@ -54,6 +54,8 @@ def main(arguments: Sequence[str]) -> int:
     needed = ["key", "peers"] * pinned + ["superlink", "ca"] * starts
     if lacking := [f"{name}=..." for name in needed if not options.get(name)]:
         raise ConfigError(f"blindsum site {words[0]} needs {' '.join(lacking)}")
+    if (port := whole_number(options, "port")) is not None:
+        check_whole("port", port, 1, 65535)
     approved, app = bundle(folder), study.AppSettings.in_app(folder)
     parties = vertical.VerticalSettings.in_app(folder)
     if not (app or parties) and paths.keys() & {"data", "out"}:
@@ -62,7 +64,7 @@ def main(arguments: Sequence[str]) -> int:
         raise ConfigError("model is for a vertical app. A study's model needs only predict.")
     if parties and not pinned:
         raise ConfigError("A vertical app's site needs key=... and peers=..., which give its role.")
-    print(f"The app's fingerprint: {hashlib.sha256(approved).hexdigest()}")
+    output(f"The app's fingerprint: {hashlib.sha256(approved).hexdigest()}")
     settings = _check_keys(paths, app) if pinned else {}
     if "ca" in paths:
         try:
@@ -73,19 +75,19 @@ def main(arguments: Sequence[str]) -> int:
     if app and settings.get(ROLE, "client") == "client":
         if "data" not in paths:
             raise ConfigError("A study's site needs data=FILE, its own table.")
-        print(printable(study.check_file(app, paths["data"])))
+        output(study.check_file(app, paths["data"]))
         settings |= {study.DATA: str(paths["data"]), study.OUT: str(out)}
     party = None
     if parties:
         role, model = str(settings[ROLE]), paths.get("model")
         party = vertical.PartySite(parties, role, paths.get("data"), out, model, say)
-        print(printable(party.description))
+        output(party.description)
     if starts and "data" in paths:
         if out.is_relative_to(folder.resolve()):
             raise ConfigError(f"out={out} lies in the app. Choose a folder outside it.")
         out.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=out).close()  # Fail now, and not when the run has ended.
-    print("The check found no problem.", flush=True)
+    output("The check found no problem.")
     if not starts:
         return 0
     with ExitStack() as stack:
@@ -93,7 +95,6 @@ def main(arguments: Sequence[str]) -> int:
             pins = SiteKey.load(paths["key"]), Peers.load(paths["peers"])
             socket = stack.enter_context(vertical.serving(partial(party.answer, pins)))
             settings |= {vertical.SOCKET: socket, vertical.PREDICTS: "model" in paths}
-        port = whole_number(options, "port")
         start_supernode(
             approved,
             [

@@ -1,5 +1,5 @@
 from . import console, yaml_files
-from .console import duration, is_live, printable, progress, say, wrapped
+from .console import duration, is_live, output, printable, progress, say, verbatim, wrapped
 from .imports import importable_here
 from .memory import resident_peak
 from .timing import interleave, turns, zero_encrypter
@@ -12,11 +12,13 @@ __all__ = [
     "importable_here",
     "interleave",
     "is_live",
+    "output",
     "printable",
     "progress",
     "resident_peak",
     "say",
     "turns",
+    "verbatim",
     "wrapped",
     "yaml_files",
     "zero_encrypter",

@@ -1,4 +1,4 @@
-"""What a person sees while a run is going. All of it goes to standard error."""
+"""What a person reads: messages and progress on standard error, results on standard output."""
 
 import textwrap
 from collections.abc import Callable, Iterator
@@ -27,6 +27,16 @@ def wrapped(text: object, indent: str = "  ") -> str:
 
 def say(text: str) -> None:
     _console.print(wrapped(text), soft_wrap=True)
+
+
+def output(text: str) -> None:
+    """A command's result."""
+    verbatim(f"{wrapped(text)}\n")
+
+
+def verbatim(text: str) -> None:
+    """A result that is to be copied or was laid out elsewhere, so that no line may be broken."""
+    print(text, end="", flush=True)  # noqa: T201
 
 
 def is_live() -> bool:

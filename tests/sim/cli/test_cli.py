@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,10 +12,12 @@ from wandb.proto.wandb_internal_pb2 import Record
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 from blindsum.sim import load_runs, sweep
+from blindsum.sim.cli import keys
 from blindsum.sim.cli.main import main
 from blindsum.sim.common import console
 from blindsum.sim.config import compose
 from blindsum.sim.records.reader import read_rounds
+from blindsum.strategies.common import log
 from blindsum.strategies.protocol import registry
 
 SMALL = ["clients=3", "rounds=2", "task.epochs=1", "task.batch_size=128"]
@@ -122,6 +125,8 @@ def test_compare_prints_a_row_and_makes_a_folder_for_each_scheme(tmp_path, capsy
         (["compare", "seeds=3"], "must be a list"),
         (["compare", "seeds=[0,1]", "seed=2"], "not both"),
         (["run", "objective=accuracy"], "needs -m"),
+        (["predict", "a", "b.csv", "out=c.csv", f"columns={'a,' * 200}"], "no model at a"),
+        (["site", "check", "app", "port=70000"], "port must be"),
         (["run", "--round=3"], "Did you mean 'rounds'"),
         (["report", "nowhere"], "no folder nowhere"),
         (["cost", ".", "target=high"], "target must be"),
@@ -158,6 +163,37 @@ def test_help_names_every_setting_and_fits_80_columns_as_messages_do(capsys, mon
     printed = capsys.readouterr()
     assert [key for key in compose([], {}) if f"\n  {key}=" not in printed.out] == []
     assert len(printed.err) > 80 >= max(map(len, (printed.out + printed.err).splitlines()))
+
+
+def test_flowers_log_and_warnings_fit_80_columns_and_a_keys_line_stays_whole(capsys, monkeypatch):
+    monkeypatch.setattr(console, "WIDTH", 80)
+    assert main(["keys", "new", "key", f"site={'a' * 40}"]) == 0
+    (line,) = capsys.readouterr().out.splitlines()
+    assert len(line) > 80
+
+    def command(_):
+        log.warning("This run breaks %s.", "flower " * 30)
+        sys.stderr.write(warnings.formatwarning("python " * 30, RuntimeWarning, "app.py", 1))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(keys, "main", command)
+    assert main(["keys"]) == 130
+    error = capsys.readouterr().err
+    assert (error.split().count("flower"), error.split().count("python")) == (30, 30)
+    assert max(map(len, error.splitlines())) <= 80
+    assert error.endswith("blindsum: interrupted.\n")
+
+
+def test_a_file_that_is_read_again_is_warned_of_once(capsys):
+    Path("rows.csv").write_text("town,y\nZürich,a\nGenève,b\n", "cp1252")
+    assert main(["run", "task=csv", "task.path=rows.csv", "task.label=absent"]) == 2
+    assert capsys.readouterr().err.count("is not UTF-8") == 1
+
+
+def test_compare_says_that_it_has_started_before_it_loads_a_library():
+    code = "import sys; sys.modules['hydra'] = None; from blindsum.sim.cli.main import main; "
+    done = subprocess.run([sys.executable, "-c", f"{code}main(['compare'])"], capture_output=True)
+    assert done.stderr.startswith(b"Starting.")
 
 
 def test_compare_runs_each_scheme_under_each_seed(capsys):

@@ -139,8 +139,11 @@ def test_a_site_finds_what_is_wrong_with_its_peers(
         "key=a.key",
         "peers=peers",
     ]
+    monkeypatch.setattr("blindsum.sim.common.console.WIDTH", 80)
     assert main(command) == 2 * bool(cause)
-    assert cause in capsys.readouterr().err
+    printed = capsys.readouterr()
+    assert cause in " ".join(printed.err.split())
+    assert max(len(line) for line in printed.out.splitlines() if str(home) not in line) <= 80
 
 
 def installed_with(requirements):
