@@ -119,6 +119,7 @@ class Round(Protocol):
     extras: int
     counts: int
     transcript: bytes
+    _version: int  # The last round that changed the model, under these keys or earlier ones.
 
     def ask(
         self, request: Body | Callable[[int], Body], absorb: Absorb, *, upload: bool = False

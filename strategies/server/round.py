@@ -39,6 +39,7 @@ class LiveRound:
             turn,
             slots,
         )
+        self._version = model_sync.version
         self.shape: Shape | None = None
         # For the first exchange.
         self.config, self.witnesses, self.may_differ = ConfigRecord(), b"", False

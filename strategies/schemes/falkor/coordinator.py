@@ -48,7 +48,6 @@ def _words(plan: FalkorPlan, slot: int, vectors: list[bytes]) -> Iterator[np.nda
 class FalkorAggregator(Aggregator):
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._after = 0  # The last round whose step this object opened.
 
     def collect(self, round_: Round) -> Mean:
         plan = FalkorPlan(self._settings, round_.terms, round_.turn)
@@ -115,7 +114,7 @@ class FalkorAggregator(Aggregator):
             totals[0] = wide.to_limbs(row[agenda.weight_at :]).tobytes()
         relay = Relay(round_, plan, agenda, totals)
         recalled = relay.order(dict.fromkeys(plan.servers if plan.keeps_moments else (), Recall()))
-        after, notes = self._common_round([read(answer, Moments) for answer in recalled])
+        after, notes = _common_round(round_, [read(answer, Moments) for answer in recalled])
         clipped, *counts = _sum(row[: agenda.weight_at], (a.counts for a in relay.exchange(after)))
         notes |= _notes(clipped, round_, plan)
         step, means = np.zeros(layout.count, layout.dtype), []
@@ -126,20 +125,18 @@ class FalkorAggregator(Aggregator):
             else:
                 means = values.tolist()
         if plan.keeps_moments:
-            self._after = plan.turn.round
             with suppress(SkippedError):  # A server that misses this adopts at the next start.
                 round_.consult(dict.fromkeys(plan.servers, Adopt()))
         return Mean(step, means, notes, stepped=True, counts=counts)
 
-    def _common_round(self, servers: list[Moments]) -> tuple[int, dict[str, float]]:
-        """The last round that succeeded, or 0 and a note if a server has lost what it left."""
-        after = max([self._after, *(server.adopted for server in servers)])
-        if after and any(after not in server.held for server in servers):
-            log.warning(
-                "A server has lost its share of the optimiser's moments. They restart at 0."
-            )
-            return 0, {"optimizer_restarts": 1.0}
-        return after, {}
+
+def _common_round(round_: Round, servers: list[Moments]) -> tuple[int, dict[str, float]]:
+    """The last round that succeeded, or 0 and a note if a server has lost what it left."""
+    after = max([round_._version, *(server.adopted for server in servers)])
+    if after and any(after not in server.held for server in servers):
+        log.warning("A server has lost its share of the optimiser's moments. They restart at 0.")
+        return 0, {"optimizer_restarts": 1.0}
+    return after, {}
 
 
 def unmask_one(plan: FalkorPlan, round_: Round, seats: Mapping[int, PartyContext]) -> Mean | None:

@@ -140,9 +140,18 @@ def test_moments_are_adopted_only_from_rounds_that_succeeded():
     assert "optimizer_restarts" not in simulation.rounds[2].report.notes
     assert_follows(simulation.model.arrays, clear(OPTIMIZERS[1], [1, 3]))
     state = simulation.state()
-    state.memories[4].clear()
-    (result,) = simulated(Falkor(servers=2), OPTIMIZERS[1], range(4, 5), state).rounds
-    assert result.report.notes["optimizer_restarts"] == 1
+    for server in (4, 3):  # In the end none is left that knows of the earlier rounds.
+        state.memories[server].clear()
+        (result,) = simulated(Falkor(servers=2), OPTIMIZERS[1], range(4, 5), state).rounds
+        assert result.report.notes["optimizer_restarts"] == 1
+
+
+def test_new_keys_keep_the_moments_that_no_server_was_told_to_adopt():
+    whole, cut = (Federation(3, {"name": "falkor", "servers": 2}) for _ in range(2))
+    cut.loses = lambda party, round_, request: request.get("body", {}).get("do") == "adopt"
+    whole.run(2, FedAdam(fraction_evaluate=0.0))
+    cut.run(2, FedAdam(fraction_evaluate=0.0), rotate_every=1)
+    np.testing.assert_allclose(cut.model(), whole.model(), atol=1e-3)
 
 
 @pytest.mark.parametrize("mode", MODES)
