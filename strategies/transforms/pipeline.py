@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ...crypto.common import ConfigError
 from ..interface import Mean, PartyContext, PublicParameters, RoundId, Transform, Update
 from ..model import Layout
@@ -31,7 +33,14 @@ class Pipeline:
             totals = dict(zip(names, map(float, mean.counts[-len(names) :]), strict=True))
             mean = replace(mean, notes=mean.notes | totals, counts=mean.counts[: -len(names)])
         for stage in reversed(self.stages):
+            step = mean.values.copy() if mean.stepped and terms.optimizer.name != "fedavg" else None
             mean = stage.inverse(mean, terms, turn, clients)
+            if step is not None and not np.array_equal(step, mean.values):
+                raise ConfigError(
+                    f"{type(stage).__name__}'s inverse changes the mean, and this scheme opens "
+                    f"only the step of {terms.optimizer.name}. Take FedAvg, or a scheme that opens "
+                    "the sum, as falkor does with scheme.open_sum=true."
+                )
         return replace(mean, values=mean.values.astype(terms.layout.dtype, copy=False))
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+from flwr.serverapp.strategy import FedAdam
 from numpy.testing import assert_allclose
 
 from blindsum.sim import secure_mean
@@ -61,6 +62,16 @@ def test_a_transform_runs_under_every_scheme(name, settings):
         rows *= np.abs(rows) >= np.sort(np.abs(rows))[:, [-10]]
     assert_allclose(federation.model(), np.average(rows, 0, list(map(weight, range(4)))), atol=1e-4)
     assert result.train_metrics_clientapp[1]["blindsum-over_norm"] == 2
+
+
+def test_no_inverse_is_applied_to_an_optimisers_step_in_place_of_the_mean():
+    def run(stage):
+        federation = Federation(3, {"name": "falkor", "servers": 2}, transforms=[type(stage)])
+        return federation.run(1, FedAdam(fraction_evaluate=0.0), transforms=[stage])
+
+    assert run(ClipNorm(0.1)).train_metrics_clientapp[1]["blindsum-over_norm"] == 3
+    with pytest.raises(ConfigError, match="Negate's inverse changes the mean"):
+        run(Negate())
 
 
 def test_a_node_runs_no_transform_that_its_owner_has_not_allowed():
