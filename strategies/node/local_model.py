@@ -199,12 +199,10 @@ class LocalModel:
         new, report = result
         self.reports.append(report)
         if new:
-            lineage = self._progress.lineage
+            # A resumed run has another name, and may repeat a round with the same slots.
+            lineage, slots = self._progress.lineage, from_bitmap(entry.slots, self._terms.clients)
             self.adopt(
-                new,
-                lineage[:_ORIGIN]
-                + digest(lineage, turn, from_bitmap(entry.slots, self._terms.clients)),
-                report,
+                new, lineage[:_ORIGIN] + digest(lineage, self._session.run, turn, slots), report
             )
 
     def _snapshot_key(self) -> bytes:
@@ -223,7 +221,9 @@ class LocalModel:
         with stage("decrypt"):
             snapshot = read(from_bytes(unseal(self._snapshot_key(), sealed, b"")), _Snapshot)
         model, report = Model.restore(self._terms.layout, snapshot.model), snapshot.report
-        if model.version <= self._version:
+        # The run may have repeated the last round of a model that comes from this node's file.
+        from_file = self._session.checkpoint and not self._progress.report
+        if model.version < self._version or (model.version == self._version and not from_file):
             return
         if not snapshot.lineage.startswith(self._progress.lineage[:_ORIGIN]):
             raise MessageError("foreign message: the snapshot grew from another initial model")

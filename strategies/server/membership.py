@@ -85,7 +85,7 @@ class Membership:
             candidates = self._greet(session, nodes)
             # With too few, `_seat` fails and says why the others refused.
             if session.checkpoint and len(candidates) >= session.terms.min_clients:
-                self._model_sync.resume(candidate.status for candidate in candidates)
+                self._model_sync.resume({x.node: x.status for x in candidates})
                 round_ = max(round_, self._model_sync.version + 1)
             refused = self._seat(session, candidates, round_)
             clients = set(self.clients)

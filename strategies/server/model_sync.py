@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from flwr.app import MetricRecord
@@ -72,7 +72,7 @@ class ModelSync(ABC):
         """The model that comes with a client's keys."""
         return None
 
-    def resume(self, statuses: Iterable[Status]) -> None:  # noqa: B027
+    def resume(self, statuses: Mapping[int, Status]) -> None:  # noqa: B027
         """Go on from the models that the nodes have in their checkpoints."""
 
     def hear(self, node: int, status: Status) -> None:  # noqa: B027
@@ -150,6 +150,8 @@ class ClientModelSync(ModelSync):
         self._snapshot: tuple[int, bytes] | None = None
         self._versions: dict[int, int] = {}  # By node.
         self._slots: dict[int, int] = {}
+        # With checkpoints, by node: the version in its file, if it joined after the first set-up.
+        self._brought: dict[int, int | None] = {}
 
     @property
     def version(self) -> int:
@@ -158,9 +160,9 @@ class ClientModelSync(ModelSync):
     def initial(self) -> StoredModel | None:
         return self._initial and self._initial.stored()
 
-    def resume(self, statuses: Iterable[Status]) -> None:
+    def resume(self, statuses: Mapping[int, Status]) -> None:
         # Clients save a round before the server does, and never go back.
-        newest = max((status.version or 0 for status in statuses), default=0)
+        newest = max((status.version or 0 for status in statuses.values()), default=0)
         if newest < self._version:
             raise RunError(
                 f"The run cannot resume: only the clients had the model of round {self._version}, "
@@ -168,13 +170,19 @@ class ClientModelSync(ModelSync):
             )
         if newest:
             self._initial, self._version = None, newest
+        self._brought = dict.fromkeys(statuses)
+
+    def _known(self, node: int) -> int | None:
+        """Its version, but for a late node's own: the run may have repeated that round since."""
+        version = self._versions.get(node)
+        return None if version == self._brought.get(node) else version
 
     def _replayable(self, version: int | None) -> bool:
         oldest = self._sums[0].after if self._sums else self._version
         return version is not None and version >= oldest
 
     def news(self, node: int) -> News:
-        version, snapshot = self._versions.get(node), None
+        version, snapshot = self._known(node), None
         if self._snapshot and not self._replayable(version):
             version, snapshot = self._snapshot
         sums = [entry for entry in self._sums if entry.after >= (version or 0)]
@@ -231,6 +239,8 @@ class ClientModelSync(ModelSync):
             self._versions[node] = status.version
         else:
             raise MessageError("foreign message: it claims a model that the run has not reached")
+        if self._brought:
+            self._brought.setdefault(node, status.version)
         if status.opened == self._version != status.version:
             self._declined = self._version
         for part in status.testimony or ():
@@ -245,7 +255,7 @@ class ClientModelSync(ModelSync):
                         self._scores.remove(entry)
 
     def _current(self, nodes: Sequence[int]) -> list[int]:
-        return [node for node in nodes if self._replayable(self._versions.get(node))]
+        return [node for node in nodes if self._replayable(self._known(node))]
 
     def reachable(
         self, transport: Transport, nodes: Sequence[int], present: Sequence[int]
@@ -256,6 +266,8 @@ class ClientModelSync(ModelSync):
                 raise MessageError("stale message: the snapshot is not of the latest model")
             self._snapshot = self._version, read(reply, SealedModel).snapshot
 
+        if not (self._snapshot or self._current(present)):  # Only the files have a model.
+            self._brought = dict.fromkeys(self._brought)
         if self._current(nodes) == list(nodes):
             return list(nodes)
         donors = sorted(self._current(present), key=self._versions.__getitem__)

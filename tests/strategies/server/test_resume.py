@@ -11,7 +11,7 @@ from flwr.serverapp.strategy import FedAdam, FedAvg, FedAvgM, FedProx
 from blindsum.crypto.common import ConfigError, RunError
 from blindsum.strategies import SecureAggregation
 from blindsum.strategies.node import NodeStateStore
-from support import Federation
+from support import Federation, clear_mean, update
 
 
 class DeathError(Exception):
@@ -137,6 +137,49 @@ def test_a_site_without_its_file_gets_the_model_from_another(tmp_path):
     (whole := Federation(4)).run(3)
     assert len(again.final) == 4
     assert again.model().tobytes() == whole.model().tobytes()
+
+
+@pytest.mark.parametrize("rounds", [2, 3])
+def test_a_late_site_does_not_keep_its_model_of_a_round_that_was_repeated(tmp_path, rounds):
+    def dies_when_one_site_has_round_2(exchange):
+        if (exchange.asked["do"], exchange.request.metadata.group_id) == ("sync", "2"):
+            raise DeathError
+        return [exchange.reply]
+
+    def returns(party, round_, request):
+        if request["do"] == "sync":
+            again.grid.offline.clear()
+
+    first, again = sites(tmp_path), sites(tmp_path)
+    first.loses = lambda party, round_, asked: (
+        round_ == 2 and (asked["do"] == "step") == (party == 3)
+    )
+    first.route = dies_when_one_site_has_round_2
+    with pytest.raises(DeathError):
+        run(first, tmp_path, rounds)
+    again.grid.offline, again.loses = {3}, returns
+    again.update = lambda client, round_: update(client, round_ + 10)
+    run(again, tmp_path, rounds)
+    expected = clear_mean(range(4), 1) + clear_mean(range(3), 12)
+    expected += clear_mean(range(4), 13) * (rounds == 3)
+    assert len(again.final) == 4
+    np.testing.assert_allclose(again.model(), expected, atol=1e-4)
+
+
+def test_sites_that_all_return_as_new_nodes_go_on_from_their_files(tmp_path):
+    federation = sites(tmp_path, clients=8)
+    for party, context in enumerate(federation.grid.contexts):
+        context.node_config["partition-id"] = party % 4
+
+    def restart(exchange):
+        if (exchange.asked["do"], exchange.party) == ("sync", 3):
+            federation.grid.offline = {0, 1, 2, 3}
+        return [exchange.reply]
+
+    federation.grid.offline, federation.route = {4, 5, 6, 7}, restart
+    run(federation, tmp_path, 2)
+    expected = clear_mean(range(4), 1) + clear_mean(range(4), 2)
+    np.testing.assert_allclose(federation.model(), expected, atol=1e-4)
 
 
 def test_a_run_whose_sites_have_all_lost_their_files_does_not_start_anew(tmp_path):
