@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...crypto.encoding import Floats, Places
+from ...crypto.encoding import Floats, Places, magnitudes
 from .parameters import PublicParameters, RoundId
 from .party import PartyContext
 
@@ -30,6 +30,18 @@ class Update:
     weight: float
     counts: Sequence[int] = ()
     places: Places | None = None
+    # `replace` does not copy it, so it cannot outlast the values that it is of.
+    _largest: NDArray[np.float64] | None = field(default=None, init=False, compare=False)
+
+    def _with_magnitudes(self, largest: NDArray[np.float64] | None) -> Self:
+        object.__setattr__(self, "_largest", largest)
+        return self
+
+    def _magnitudes(self, sizes: Sequence[int]) -> NDArray[np.float64]:
+        """The largest absolute value in each tensor. The values are read once at most."""
+        largest = magnitudes(self.values, sizes) if self._largest is None else self._largest
+        self._with_magnitudes(largest)
+        return largest.copy()
 
 
 @dataclass(frozen=True, repr=False)

@@ -114,22 +114,27 @@ class Layout:
             if arrays[name].dtype.kind not in "biuf":
                 raise MisfitError(f"tensor {name!r} has dtype {arrays[name].dtype}")
 
-    def difference(self, new: Arrays, old: Arrays) -> tuple[Floats, list[Fraction]]:
-        """`new - old`, as the flat vector and the counts."""
+    def difference(
+        self, new: Arrays, old: Arrays
+    ) -> tuple[Floats, list[Fraction], NDArray[np.float64]]:
+        """`new - old`, as the flat vector and the counts, with the vector's `magnitudes`."""
         self.check(new)
         for tensor in self.tensors:
             if not tensor.floating:
                 _check_integers(new[tensor.name], tensor)
-        values = np.empty(self.count, self.dtype)
+        values, largest = np.empty(self.count, self.dtype), np.empty(len(self.flat))
         with np.errstate(over="ignore", invalid="ignore"):
-            for tensor, out in zip(self.flat, tensors(values, self.sizes), strict=True):
-                after, before = new[tensor.name].ravel(), old[tensor.name].ravel()
+            for at, out in enumerate(tensors(values, self.sizes)):
+                name = self.flat[at].name
+                after, before = new[name].ravel(), old[name].ravel()
                 np.subtract(after, before, out, dtype=out.dtype)
-                if not np.isfinite(magnitudes(out, [len(out)])[0]):
+                (largest[at],) = magnitudes(out, [len(out)])
+                if not np.isfinite(largest[at]):
                     # A constant, such as a causal mask, may hold anything.
                     out[(after == before) | (np.isnan(after) & np.isnan(before))] = 0
-                    if not np.isfinite(out).all():
-                        raise InputError(f"tensor {tensor.name!r} holds NaN or infinity")
+                    (largest[at],) = magnitudes(out, [len(out)])
+                if not np.isfinite(largest[at]):
+                    raise InputError(f"tensor {name!r} holds NaN or infinity")
         counts = [
             Fraction(after) - before
             for name, *_ in self.exact
@@ -137,7 +142,7 @@ class Layout:
                 new[name].ravel().tolist(), old[name].ravel().tolist(), strict=True
             )
         ]
-        return values, counts
+        return values, counts, largest
 
     def add(
         self, old: Arrays, values: Floats, counts: Sequence[Fraction], signed: bool = False

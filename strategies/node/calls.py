@@ -25,6 +25,7 @@ class Result(Record):
     inputs: bytes
     shape: Shape
     values: np.ndarray
+    magnitudes: np.ndarray
     counters: list[tuple[int, int]]
     numbers: dict[str, list[Any]]
     weight: float
@@ -52,11 +53,12 @@ def describe(
     if query:
         numbers |= {key: array.ravel().tolist() for key, array in arrays.items()}
     before = {} if query else records.origins(request, fields)
-    values, counters = shape.layout.difference({} if query else arrays, before)
-    if max(values.max(initial=0), -values.min(initial=0)) > _LARGEST_CHANGE:
+    values, counters, largest = shape.layout.difference({} if query else arrays, before)
+    if largest.max(initial=0) > _LARGEST_CHANGE:
         raise InputError("an array of the reply is over 2^100 from its namesake in the request")
     shape.signed = any(x.variance and (arrays[x.name] < 0).any() for x in shape.layout.tensors)
-    return Result(inputs, shape, values, [x.as_integer_ratio() for x in counters], numbers, weight)
+    ratios = [x.as_integer_ratio() for x in counters]
+    return Result(inputs, shape, values, largest, ratios, numbers, weight)
 
 
 def stored_result(store: NodeStateStore) -> Result | None:
@@ -84,4 +86,4 @@ def as_update(result: Result, shape: Shape, dither: bool) -> Update:
             missing += [1] * size
     extras = [Fraction(*pair) for pair in result.counters]
     extras += metrics.encode(numbers, result.weight, dither and not shape.query)
-    return Update(result.values, extras, result.weight, missing)
+    return Update(result.values, extras, result.weight, missing)._with_magnitudes(result.magnitudes)

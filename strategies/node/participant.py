@@ -161,6 +161,7 @@ class Participant:
             kept, values = saved
             extras = [Fraction(*pair) for pair in kept.extras]
             update = Update(values, extras, kept.weight, kept.counts, kept.places)
+            update._with_magnitudes(kept.magnitudes)
             transcript, shape, notes, uploaded = (
                 kept.transcript,
                 kept.shape,
@@ -195,7 +196,8 @@ class Participant:
             if update.values is not values:  # A transform may use its array again.
                 values = update.values.copy()
             values.flags.writeable = False
-            self._store.put_pending(Pending(*state, uploaded, update.places, shape), values)
+            pending = Pending(*state, uploaded, update.places, shape, update._largest)
+            self._store.put_pending(pending, values)
         else:
             self._store.drop_pending()
             if turn.kind == "train":
@@ -238,7 +240,7 @@ class Participant:
                     inputs = digest(self.model.name(), records_digest(config), [])
                     update = private_update(privacy, layout, arrays, scores, model.arrays)
                     return update, Answer({}, [], inputs)
-                values, counters = layout.difference(arrays, model.arrays)
+                values, counters, largest = layout.difference(arrays, model.arrays)
         except MisfitError as error:
             if privacy or not request.may_differ:
                 raise
@@ -251,7 +253,8 @@ class Participant:
             log.warning("A metric is NaN or infinite here, so the mean leaves this client out.")
         extras = counters + metrics.encode(numbers, weight, dither=not self._baseline)
         inputs = b"" if self._baseline else digest(self.model.name(), records_digest(config), names)
-        return Update(values, extras, weight, missing), Answer({}, names, inputs)
+        update = Update(values, extras, weight, missing)._with_magnitudes(largest)
+        return update, Answer({}, names, inputs)
 
     def prepare(self, round_: int) -> None:
         """Work ahead, if this process will still be there to use the result."""

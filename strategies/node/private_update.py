@@ -31,7 +31,7 @@ def private_update(
     layout.check(arrays)
     withheld = {tensor.name: before[tensor.name] for tensor in layout.tensors if tensor.buffer}
     try:
-        values, _ = layout.difference(arrays | withheld, before)
+        values, *_ = layout.difference(arrays | withheld, before)
     except InputError as error:
         # The server would see a refusal, and the data decides whether there is one.
         log.error("This client sends only noise in this round: %s.", error)

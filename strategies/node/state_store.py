@@ -38,6 +38,7 @@ class Pending(Record):
     uploaded: bool
     places: np.ndarray | None = None
     shape: Shape | None = None
+    magnitudes: np.ndarray | None = None
 
 
 class Progress(Record):

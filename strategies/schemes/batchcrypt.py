@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ...crypto.encoding import MARGIN, join, magnitudes, split, tensors
+from ...crypto.encoding import MARGIN, join, split, tensors
 from ...crypto.paillier import Batcher, clipping_ratio, packed, thresholds
 from ..scheme import (
     Accumulator,
@@ -111,7 +111,7 @@ class _ClearRanges(Ranges):
     def needs(
         self, update: Update, layout: Layout, limits: NDArray[np.float64], job: Job
     ) -> NDArray[np.float64]:
-        largest = magnitudes(update.values, layout.sizes)
+        largest = update._magnitudes(layout.sizes)
         return largest * update.weight * _stretch(self.bits, job.terms)
 
 

@@ -15,7 +15,6 @@ from ...crypto.encoding import (
     Floats,
     Pieces,
     QuantizationGrid,
-    magnitudes,
     tensors,
 )
 from ...crypto.masking import scalar_sum
@@ -114,7 +113,7 @@ class SecretRanges(Ranges):
         return np.array(opened.numbers, np.float64)
 
     def limits(self, update: Update, layout: Layout, agreed: ByTensor) -> ByTensor:
-        limits = magnitudes(update.values, layout.sizes)
+        limits = update._magnitudes(layout.sizes)
         if self.clip is not None:
             limits = np.minimum(limits, self.clip)
         if self.clip_sigmas is not None:

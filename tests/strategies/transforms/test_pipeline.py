@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
-from flwr.serverapp.strategy import FedAdam
+from flwr.serverapp.strategy import FedAdam, FedAvg, FedAvgM
 from numpy.testing import assert_allclose
 
+from blindsum.crypto.encoding import codec
 from blindsum.sim import secure_mean
 from blindsum.strategies.protocol import registry
 from blindsum.strategies.scheme import ConfigError, Transform
@@ -72,6 +73,14 @@ def test_no_inverse_is_applied_to_an_optimisers_step_in_place_of_the_mean():
     assert run(ClipNorm(0.1)).train_metrics_clientapp[1]["blindsum-over_norm"] == 3
     with pytest.raises(ConfigError, match="Negate's inverse changes the mean"):
         run(Negate())
+
+
+@pytest.mark.parametrize("strategy", [FedAvg, FedAvgM])
+def test_a_client_reads_its_update_for_the_magnitudes_once(strategy, monkeypatch):
+    read, largest = [], codec._largest
+    monkeypatch.setattr(codec, "_largest", lambda x: read.append(x.tobytes()) or largest(x))
+    Federation(3, "committee").run(1, strategy(fraction_evaluate=0.0))
+    assert [read.count(update(client, 1).tobytes()) for client in range(3)] == [1] * 3
 
 
 def test_a_node_runs_no_transform_that_its_owner_has_not_allowed():
