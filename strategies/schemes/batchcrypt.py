@@ -171,7 +171,12 @@ class BatchCrypt(IntegerScheme):
             f"{_RANGE_BITS} bits; that gives each client's sample count wherever the size of an "
             "update can be guessed, and in a tensor of one or two values it gives the values"
         )
-        return replace(threats, server_sees="each client's ranges", leaks=(leak, *threats.leaks))
+        signs = (
+            "to the clients: how many of a sum's values at each place were negative, which the "
+            "padding counts under advance_scaling; where all agree, that is each client's sign"
+        )
+        leaks = leak, *threats.leaks, *[signs] * self.advance_scaling
+        return replace(threats, server_sees="each client's ranges", leaks=leaks)
 
     def batcher(self, clients: int) -> Batcher:
         return Batcher(self.bits, clients, self.advance_scaling, self.key_bits)

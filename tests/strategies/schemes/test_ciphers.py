@@ -8,6 +8,7 @@ from flwr.serverapp.strategy import FedAdam
 from numpy.testing import assert_allclose
 
 from blindsum.crypto.common.errors import ConfigError
+from blindsum.crypto.encoding import slots
 from blindsum.sim import secure_mean
 from blindsum.strategies.interface.parameters import PublicParameters
 from blindsum.strategies.model.layout import Layout
@@ -103,3 +104,15 @@ def test_batchcrypts_ranges_do_not_have_the_sample_count_as_a_factor(monkeypatch
     assert [
         math.gcd(*row) % weight > 0 for row, weight in zip(numerators, weights, strict=True)
     ] == [True] * 3
+
+
+@pytest.mark.parametrize("scaling", [True, False])
+def test_batchcrypt_declares_the_signs_wherever_its_padding_counts_them(scaling):
+    scheme = batchcrypt.BatchCrypt(advance_scaling=scaling)
+    batcher = scheme.batcher(3)
+    # Each column sums to 3, with 0, 1 and 2 negative values.
+    rows = np.array([[1, 2, 5], [1, 2, -1], [1, -1, -1]])
+    total = sum(batcher.batch(row)[0] for row in rows)
+    padding = slots.unpack([total], batcher.width, batcher.slots, 3) >> np.uint64(scheme.bits + 2)
+    assert padding.tolist() == ([0, 1, 2] if scaling else [0, 0, 0])
+    assert any("negative" in leak for leak in scheme.threat_model().leaks) == scaling
