@@ -209,10 +209,6 @@ def take(packet: Packet, name: str, kind: type[_T]) -> _T:
     return value
 
 
-def take_floats(packet: Packet, name: str, shape: tuple[int, ...]) -> np.ndarray:
-    return check_floats(take(packet, name, np.ndarray), name, shape)
-
-
 def check_floats(values: np.ndarray, name: str, shape: tuple[int, ...]) -> np.ndarray:
     """Another party's array, if it holds finite floats in this shape."""
     if values.shape != shape:

@@ -256,13 +256,18 @@ class Scheme(ABC):
 
     def default_limits(self) -> list[str]:
         """The settings beyond which values are clipped, if the user has set none of them."""
-        limits = [limit for limit in fields(cast(Any, self)) if "clip" in limit.name]
-        chosen = any(getattr(self, limit.name) != limit.default for limit in limits)
-        return [] if chosen else [limit.name for limit in limits]
+        limits = _limits(self)
+        return [] if any(limits.values()) else list(limits)
 
     def ciphertext_memory(self, terms: PublicParameters) -> int:
         """Bytes that the server is sure to hold at once in a real round, where they are many."""
         return 0
+
+
+def _limits(scheme: Scheme) -> dict[str, bool]:
+    """The scheme's settings for clipping, and whether the user has set each."""
+    limits = (limit for limit in fields(cast(Any, scheme)) if "clip" in limit.name)
+    return {limit.name: getattr(scheme, limit.name) != limit.default for limit in limits}
 
 
 def check_terms(scheme: Scheme, terms: PublicParameters) -> None:
@@ -295,9 +300,8 @@ def _check_privacy(scheme: Scheme, terms: PublicParameters, privacy: Privacy) ->
         )
     if terms.layout.tensors and all(x.buffer or not x.size for x in terms.layout.tensors):
         raise ConfigError("privacy withholds buffers and integer tensors, and there are no others.")
-    limits = (x.name for x in fields(cast(Any, scheme)) if "clip" in x.name)
-    if (limit := next(limits, None)) and not scheme.default_limits():
-        raise ConfigError(f"Under privacy, privacy.clip takes the place of scheme.{limit}.")
+    if chosen := [name for name, given in _limits(scheme).items() if given]:
+        raise ConfigError(f"Under privacy, privacy.clip takes the place of scheme.{chosen[0]}.")
 
 
 def trusts_server(scheme: Scheme, privacy: Privacy) -> bool:

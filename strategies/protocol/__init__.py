@@ -39,7 +39,7 @@ from .messages import (
 )
 from .session_config import UNCOVERED_CALLS, RecordKeys, SessionConfig
 from .sites import PROOF_BYTES, Attempt, File, PeerList, Peers, Site, SiteKey, new_site_key
-from .witnesses import MOST_WITNESSES, open_report, testify
+from .witnesses import MOST_WITNESSES, majority, open_report, testify
 
 __all__ = [
     "INITIAL",
@@ -86,6 +86,7 @@ __all__ = [
     "Testimony",
     "Welcome",
     "checkpoint",
+    "majority",
     "new_site_key",
     "open_report",
     "records_digest",

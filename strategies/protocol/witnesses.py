@@ -20,14 +20,14 @@ MOST_WITNESSES = 5
 _PRIME = 2**255 - 19
 
 
-def _majority(witnesses: Sequence[int]) -> int:
+def majority(witnesses: Sequence[int]) -> int:
     return len(witnesses) // 2 + 1
 
 
 def testify(group_key: bytes, report: Report, witness: int) -> Testimony:
     body, share = to_bytes(report), 0
     seed = derive(group_key, b"report" + hashlib.sha256(body).digest())
-    degrees = range(_majority(report.witnesses))
+    degrees = range(majority(report.witnesses))
     coefficients = [int.from_bytes(derive(seed, bytes([n]), 48)) % _PRIME for n in degrees]
     for coefficient in reversed(coefficients):
         share = (share * (witness + 1) + coefficient) % _PRIME
@@ -37,7 +37,7 @@ def testify(group_key: bytes, report: Report, witness: int) -> Testimony:
 
 def open_report(parts: Mapping[int, Testimony], witnesses: Sequence[int]) -> Report | None:
     """The report on which a majority of the witnesses agree, if there is one yet."""
-    for group in itertools.combinations(sorted(set(parts) & set(witnesses)), _majority(witnesses)):
+    for group in itertools.combinations(sorted(set(parts) & set(witnesses)), majority(witnesses)):
         key = sum(
             int.from_bytes(parts[i].share)
             * math.prod((j + 1) * pow(j - i, -1, _PRIME) for j in group if j != i)

@@ -44,6 +44,11 @@ class Outcome:
     shape: Shape | None = None  # Of the replies to an app's own records.
     differing: Sequence[str] = ()  # How each reply that does not fit the model differs.
 
+    @property
+    def trouble(self) -> str:
+        """Why the round was skipped, as sentences."""
+        return f"In round {self.turn.round}, {self.skipped}.{_first(self.rejections)}"
+
 
 class Resumed(NamedTuple):
     """Where a run goes on. If clients open sums, they hold `model` under the name `run` already."""
@@ -92,9 +97,7 @@ class Coordinator:
         if outcome.skipped:
             log.warning("Round %d (%s) is skipped: %s.", number, request.kind, outcome.skipped)
             if request.kind == "train":
-                self._trouble = (
-                    f"In round {number}, {outcome.skipped}.{_first(transport.rejections)}"
-                )
+                self._trouble = outcome.trouble
         return outcome
 
     def _attempt(self, request: RoundRequest) -> Outcome:

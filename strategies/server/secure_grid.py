@@ -38,6 +38,7 @@ from ..protocol import (
     Status,
     Sum,
     Testimony,
+    majority,
     open_report,
     records_digest,
     registry,
@@ -240,8 +241,7 @@ class SecureGrid(Grid):
             outcome, reply = self._conclude(outcome, content)
         self._hooks.after_round(outcome)
         if reply is None:
-            refused = "".join(f" Refused: {reason}." for _, reason in outcome.rejections[:1])
-            reason = f"In round {outcome.turn.round}, {outcome.skipped}.{refused}"
+            reason = outcome.trouble
             self._failures[family] = self._failures.get(family, reason) and reason
             return [Message(Error(ErrorCode.UNKNOWN, reason), reply_to=messages[0])]
         self._failures[family] = None
@@ -306,8 +306,8 @@ class SecureGrid(Grid):
             for part in read(reply, Status).testimony or ():
                 parts[nodes.index(node)] = part
 
-        majority = len(witnesses) // 2 + 1
-        for group in (witnesses[:majority], witnesses[majority:]):
+        enough = majority(witnesses)
+        for group in (witnesses[:enough], witnesses[enough:]):
             self._coordinator.transport.exchange(
                 [nodes[n] for n in group], lambda _: request, absorb
             )

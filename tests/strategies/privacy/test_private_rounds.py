@@ -215,7 +215,7 @@ class Counting(Transform):
         ({"scheme": "ckks"}, "ckks cannot use privacy"),
         ({"scheme": "falkor"}, "scheme.open_sum=true"),
         ({"sparsity": 0.5}, "Set sparsity=0"),
-        ({"clip_sigmas": 3}, "privacy.clip takes the place"),
+        ({"clip_sigmas": 3}, "privacy.clip takes the place of scheme.clip_sigmas"),
         ({"share_model": True}, "without share_model"),
         ({"transforms": [Counting()]}, "reports counts without noise"),
         ({"bits": 4}, r"Raise scheme.bits by \d"),
