@@ -67,8 +67,7 @@ def stored_result(store: NodeStateStore) -> Result | None:
 
 def as_update(result: Result, shape: Shape, dither: bool) -> Update:
     """In the shape that the round has, with any metric that this client lacks as missing."""
-    own = result.shape
-    if (own.arrays, own.query, own.weight) != (shape.arrays, shape.query, shape.weight):
+    if result.shape.essentials != shape.essentials:
         raise MessageError("foreign message: the round has other arrays than this client's reply")
     if len(dict(shape.names)) < len(shape.names) or metrics.count(shape.names) > MOST_METRICS:
         raise MessageError("malformed message: too many metrics, or one named twice")

@@ -132,7 +132,9 @@ class LocalModel:
         reason = f"short message: a sum is missing, and this client's model is {self._version}"
         return RefusalError(reason, Refusal.BEHIND)
 
-    def _open(self, entry: Sum, client: Client, round_: int) -> tuple[Mean, Report]:
+    def _open(
+        self, entry: Sum, client: Client, round_: int, shape: Shape | None = None
+    ) -> tuple[Mean, Report]:
         """Raises `SkippedError` if the sum opens, and must not count."""
         turn, terms, slots = entry.turn, client.terms, from_bitmap(entry.slots, self._terms.clients)
         if len(slots) < terms.min_clients:
@@ -144,7 +146,7 @@ class LocalModel:
             raise
         except Exception as error:
             raise UnopenedError(round_=round_) from error
-        if pipeline := self._session.pipeline(terms):
+        if pipeline := self._session.pipeline(terms, shape):
             with stage("apply"):
                 mean = pipeline.inverse(mean, terms, turn, len(slots))
         means, spare = mean.extras[terms.layout.counters :], len(slots) - terms.min_clients
@@ -163,7 +165,7 @@ class LocalModel:
         if turn.round <= self._progress.opened.get(turn.kind, 0):
             raise MessageError("duplicate message: a client opens one set of clients a round")
         try:
-            mean, report = self._open(entry, client, 0)
+            mean, report = self._open(entry, client, 0, shape)
         except SkippedError as error:
             raise MessageError(str(error)) from None
         counters = shape.layout.counters

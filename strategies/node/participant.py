@@ -141,8 +141,10 @@ class Participant:
             with stage("train" if kind.startswith("train") else "evaluate"):
                 reply = owner(given)
             with stage("apply"):
-                query = kind.partition(".")[0] == "query"
-                result = calls.describe(given, reply, query, self.session.keys.weight, inputs)
+                family, weight = kind.partition(".")[0], self.session.keys.weight
+                result = calls.describe(given, reply, family == "query", weight, inputs)
+            if self.session.transforms and family != "train":
+                result.shape.as_is = True
         result.turn, self._progress.stepped = list(turn), position
         self._store.put("result", result)
         return Description(result.shape, inputs)
@@ -178,7 +180,7 @@ class Participant:
             transcript = self.model.transcript(turn, request.witnesses, answer.inputs or b"", shape)
         client = self._client(turn, transcript, shape, notes)
         seat, uploaded = client.seat, uploaded or request.upload
-        pipeline = self.session.pipeline(seat.terms)
+        pipeline = self.session.pipeline(seat.terms, shape)
         with stage("encrypt"):
             if pipeline and not index:
                 staged = pipeline.forward(update, seat, turn)

@@ -22,6 +22,12 @@ class Shape(Record):
     query: bool
     weight: str | None = None  # The metric by which the others are weighted.
     signed: bool = False  # An array that is named as a variance is negative, so it is no variance.
+    as_is: bool | None = None  # The arrays are no training's, so they skip the run's transforms.
+
+    @property
+    def essentials(self) -> tuple[object, ...]:
+        """What the replies of one sum must have in common."""
+        return self.arrays, self.query, self.weight, self.as_is
 
     @property
     def layout(self) -> Layout:

@@ -56,7 +56,7 @@ class SessionConfig:
             return
         if self.calls:
             raise ConfigError(UNCOVERED_CALLS)
-        for stage in (*self.transforms, *self.scheme.transforms(self.terms)):
+        for stage in (*self.transforms, *self._scheme_stages):
             if stage.reports or privacy.unit == "row":
                 fault = "reports counts without noise" if stage.reports else "may amplify a row"
                 raise ConfigError(
@@ -116,10 +116,11 @@ class SessionConfig:
         return self.terms._during(turn)
 
     @cached_property
-    def _pipeline(self) -> Pipeline | None:
-        stages = (*self.transforms, *self.scheme.transforms(self.terms))
-        return Pipeline(stages) if stages else None
+    def _scheme_stages(self) -> tuple[Transform, ...]:
+        return tuple(self.scheme.transforms(self.terms))
 
-    def pipeline(self, terms: PublicParameters) -> Pipeline | None:
+    def pipeline(self, terms: PublicParameters, shape: Shape | None = None) -> Pipeline | None:
         """The stages of a round with these terms, if it has any."""
-        return self._pipeline if terms.layout.count else None
+        as_is = self.calls and shape and shape.as_is
+        stages = (*(() if as_is else self.transforms), *self._scheme_stages)
+        return Pipeline(stages) if stages and terms.layout.count else None

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from flwr.app import RecordDict
+from msgspec.structs import replace
 
 from ..common import digest, log
 from ..interface import Mean
@@ -20,13 +21,13 @@ _COARSE = 64  # A change that is so many times its array's own size costs six bi
 def common_shape(replies: Mapping[int, Description], least: int) -> tuple[Shape, dict[int, str]]:
     """The arrays that most replies have, with their metrics, and why the others do not fit."""
     kinds = {
-        slot: digest(reply.inputs, reply.shape.arrays, reply.shape.query, reply.shape.weight)
+        slot: digest(reply.inputs, reply.shape.essentials)
         for slot, reply in sorted(replies.items())
     }
     usual = Counter(kinds.values()).most_common(1)[0][0]
     shapes = [replies[slot].shape for slot, kind in kinds.items() if kind == usual]
-    first, signed = shapes[0], any(shape.signed for shape in shapes)
-    common = Shape(first.arrays, _common_metrics(shapes, least), first.query, first.weight, signed)
+    signed = any(shape.signed for shape in shapes)
+    common = replace(shapes[0], metrics=_common_metrics(shapes, least), signed=signed)
     odd = {slot: _difference(replies[slot].shape, common) for slot in kinds if kinds[slot] != usual}
     return common, odd
 

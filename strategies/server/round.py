@@ -126,7 +126,7 @@ class LiveRound:
             raise MessageError(f"its metrics {theirs[:20]} differ from the others' {ours}")
         if answer.inputs != self.transcript:
             raise MessageError("it had another model or config than the others")
-        count, pipeline = metrics.count(self.names), self._session.pipeline(self.terms)
+        count, pipeline = metrics.count(self.names), self._session.pipeline(self.terms, self.shape)
         reports = len(pipeline.reports) if pipeline else 0
         self.extras, self.counts = self.terms.layout.counters + 2 * count, count + reports
 

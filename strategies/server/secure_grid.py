@@ -283,7 +283,7 @@ class SecureGrid(Grid):
         )
         if outcome.sum:
             mean = self._fetch(Share(outcome.sum, shape))
-        elif mean and (pipeline := session.pipeline(terms)):
+        elif mean and (pipeline := session.pipeline(terms, shape)):
             mean = pipeline.inverse(mean, terms, outcome.turn, clients)
         if mean is None:
             reason = "too few of its witnesses opened the sum"

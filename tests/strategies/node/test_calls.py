@@ -1,6 +1,7 @@
 """What a server gets from a call when the sites' replies differ, or when it chooses the records."""
 
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from blindsum.sim.engine.flower import as_server
 from blindsum.strategies import SecureGrid, secure_mod
 from blindsum.strategies.model import Field
 from blindsum.strategies.protocol import Shape, Share, registry
+from blindsum.strategies.scheme import Transform
 from blindsum.strategies.server import round as live
 from blindsum.strategies.server import secure_grid
 
@@ -28,16 +30,18 @@ def arrays(**values):
     return ArrayRecord({name: Array(np.asarray(x)) for name, x in values.items()})
 
 
-def call(scheme, kind, own, content=None):
+def call(scheme, kind, own, content=None, stages=()):
     """The one reply of four sites, each of which answers with the records `own(site)`."""
-    app = ClientApp(mods=[secure_mod.configure(share_model=True, queries=True)])
+    mod = secure_mod.configure(share_model=True, queries=True, transforms=[*map(type, stages)])
+    app = ClientApp(mods=[mod])
 
     @getattr(app, kind)()
     def answer(message, context):
         return Message(RecordDict(own(context.node_config["partition-id"])), reply_to=message)
 
     wire = WireGrid(app, 4, registry.build(scheme).helpers())
-    grid, content = SecureGrid(wire, scheme, share_model=True), RecordDict(content or {})
+    grid = SecureGrid(wire, scheme, share_model=True, transforms=stages)
+    content = RecordDict(content or {})
     (reply,) = grid.send_and_receive([Message(content, n, kind) for n in grid.get_node_ids()])
     return reply, [x.error.reason for x in wire.sent if x.has_error()]
 
@@ -138,3 +142,25 @@ def test_a_huge_array_in_the_request_does_not_sort_the_sites_by_their_counts(sch
 
     _, refusals = call(scheme, "train", own, {"controls": arrays(c=[2.0**138 / 300])})
     assert len(refusals) == 4 and len({text.partition(": ")[2] for text in refusals}) == 1
+
+
+@dataclass(frozen=True)
+class Shrink(Transform):
+    reports = ("shrunk",)
+
+    def forward(self, update, seat, turn):
+        return replace(update, values=update.values / 8, counts=[*update.counts, 1])
+
+    def inverse(self, mean, terms, turn, clients):
+        return replace(mean, values=mean.values * 2)
+
+
+@pytest.mark.parametrize("scheme", ["committee", "flashe"])
+@pytest.mark.parametrize(("kind", "factor"), [("train", 0.25), ("evaluate", 1)])
+def test_only_a_trainings_arrays_pass_through_the_transforms(scheme, kind, factor):
+    def own(site):
+        return {"a": arrays(x=[site, 2.0]), "m": MetricRecord({"loss": 3})}
+
+    reply, _ = call(scheme, kind, own, stages=[Shrink()])
+    assert reply.content["a"]["x"].numpy() / factor == pytest.approx([1.5, 2], abs=1e-3)
+    assert reply.content["m"]["loss"] == 3
