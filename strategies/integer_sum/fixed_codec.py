@@ -25,7 +25,8 @@ class FixedCodec:
     """An `Update` as one vector of uint64, and the vectors' sum modulo 2**64 as a `Mean`.
 
     Values are clipped at `clip`, weighted, and rounded to a step that only these settings decide.
-    The weight, the extras and the counts are summed exactly.
+    The weight, the extras and the counts are summed exactly. The first two travel as digits of 32
+    bits, so whoever opens the sum also learns their carries, and how many were negative.
     """
 
     terms: PublicParameters
