@@ -6,7 +6,7 @@ users' settings, the meter of compute time, and the log.
 
 from ...crypto.common import check_number, check_whole
 from .arrays import array_record, as_bytes, new_array, records_of, view, view_record
-from .files import replace_file
+from .files import opened_folder, replace_file
 from .logger import log
 from .meter import SERVER, Meter, Seconds, Times, ahead, charge, once, once_for, stage
 from .settings import check_choice, check_flag, unknown
@@ -65,6 +65,7 @@ __all__ = [
     "new_array",
     "once",
     "once_for",
+    "opened_folder",
     "payload_bytes",
     "read",
     "records_of",

@@ -12,7 +12,15 @@ import msgspec
 import numpy as np
 
 from ...crypto.common import ConfigError
-from ..common import check_choice, check_number, check_whole, log, replace_file, unknown
+from ..common import (
+    check_choice,
+    check_number,
+    check_whole,
+    log,
+    opened_folder,
+    replace_file,
+    unknown,
+)
 from .accountant import ORDERS, epsilon_of
 from .settings import UNITS, Privacy
 
@@ -118,12 +126,8 @@ def spend(budgets: Sequence[Budget], privacy: Privacy, site: object) -> None:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    """Against another run at the same site. The folder is synced, so that a new file lasts."""
+    """Against another run at the same site."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
+    with opened_folder(path.parent) as folder:
         fcntl.flock(folder, fcntl.LOCK_EX)
         yield
-        os.fsync(folder)
-    finally:
-        os.close(folder)
