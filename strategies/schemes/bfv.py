@@ -1,5 +1,6 @@
 """BFV on the standard codec's integers."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -32,20 +33,6 @@ class LatticeCipher(Cipher):
     parameters: Any  # A `rlwe.bfv.Bfv` or a `rlwe.ckks.Ckks`.
     unit: float | None = None  # The integer that stands for 1, if the cipher takes reals.
 
-    @staticmethod
-    def check_settings(params: str, batched: bool) -> None:
-        check_choice("scheme.params", params, ("smallest", "paper"))
-        check_flag("scheme.batched", batched)
-        if not batched and params != "paper":
-            raise ConfigError(
-                "scheme.batched=false is a baseline of the paper's: add scheme.params=paper."
-            )
-
-    @staticmethod
-    def why_dense(batched: bool) -> str:
-        packs = "it packs many positions into one ciphertext, which would not line up among clients"
-        return packs if batched else "it is a dense baseline, at a whole ciphertext a value"
-
     def deal(self, terms: PublicParameters) -> Keys:
         key = self.parameters.generate_key()
         return Keys(key.id, [key.to_bytes()] * terms.clients)
@@ -70,8 +57,34 @@ class LatticeCipher(Cipher):
         sums = self.parameters.decrypt(self._key(seat), payload)
         return split(sums * self.unit if self.unit else sums)
 
-    def memory(self, terms: PublicParameters) -> int:
-        cipher, lattice = self.parameters, self.parameters.lattice
+
+class LatticeScheme(ABC):
+    """What BFV and CKKS declare alike. Each has `params` and `batched` among its own settings."""
+
+    params: str
+    batched: bool
+
+    @abstractmethod
+    def cipher(self, terms: PublicParameters) -> LatticeCipher: ...
+
+    def _check_lattice(self) -> None:
+        check_choice("scheme.params", self.params, ("smallest", "paper"))
+        check_flag("scheme.batched", self.batched)
+        if not self.batched and self.params != "paper":
+            raise ConfigError(
+                "scheme.batched=false is a baseline of the paper's: add scheme.params=paper."
+            )
+
+    def refuses_sparsity(self) -> str:
+        packs = "it packs many positions into one ciphertext, which would not line up among clients"
+        return packs if self.batched else "it is a dense baseline, at a whole ciphertext a value"
+
+    def libraries(self) -> Mapping[str, str]:
+        return VERSIONS
+
+    def ciphertext_memory(self, terms: PublicParameters) -> int:
+        cipher = self.cipher(terms).parameters
+        lattice = cipher.lattice
         # A total takes a word a prime. SEAL builds a new one beside the old, and keeps both.
         words = 64 * len(lattice.primes)
         totals = min(terms.min_clients, 2) * words if cipher.seeded else words
@@ -79,8 +92,9 @@ class LatticeCipher(Cipher):
         copies = 3 * (lattice.modulus_bits - 1 if cipher.compressed else words)
         return cipher.ciphertexts(terms.layout.count) * 2 * lattice.ring * (totals + copies) // 8
 
-    def block(self, params: str) -> Block:
-        return Block(self.parameters.values_per_ciphertext, 2e-2 if params == "paper" else 1e-3)
+    def block(self, terms: PublicParameters) -> Block:
+        values = self.cipher(terms).parameters.values_per_ciphertext
+        return Block(values, 2e-2 if self.params == "paper" else 1e-3)
 
 
 @lru_cache(maxsize=8)
@@ -91,7 +105,7 @@ def _parameters(scheme: "BfvScheme", clients: int) -> bfv.Bfv:
 
 
 @dataclass(frozen=True)
-class BfvScheme(QuantizedScheme):
+class BfvScheme(LatticeScheme, QuantizedScheme):
     name: ClassVar[str] = "bfv"
     bibtex: ClassVar[str] = """
         @misc{fan2012somewhat,
@@ -105,20 +119,8 @@ class BfvScheme(QuantizedScheme):
     batched: bool = True
 
     def __post_init__(self) -> None:
-        LatticeCipher.check_settings(self.params, self.batched)
+        self._check_lattice()
         super().__post_init__()
-
-    def refuses_sparsity(self) -> str:
-        return LatticeCipher.why_dense(self.batched)
-
-    def libraries(self) -> Mapping[str, str]:
-        return VERSIONS
-
-    def ciphertext_memory(self, terms: PublicParameters) -> int:
-        return self.cipher(terms).memory(terms)
-
-    def block(self, terms: PublicParameters) -> Block:
-        return self.cipher(terms).block(self.params)
 
     def threat_model(self) -> ThreatModel:
         return shared_key_threats("ring learning with errors, at 128 bits")

@@ -1,15 +1,14 @@
 """CKKS on each tensor scaled to its securely summed range."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar
 
 from ...crypto.encoding import MARGIN
 from ...crypto.masking import MOST_CLIENTS
-from ...crypto.rlwe import VERSIONS, ckks
+from ...crypto.rlwe import ckks
 from ..scheme import (
-    Block,
     Codec,
     ConfigError,
     ErrorBound,
@@ -20,7 +19,7 @@ from ..scheme import (
     check_whole,
     shared_key_threats,
 )
-from .bfv import LatticeCipher
+from .bfv import LatticeCipher, LatticeScheme
 
 # The codec's steps are far below CKKS's own noise, so it only scales.
 _LEVELS = 1 << 44
@@ -39,7 +38,7 @@ def _parameters(scheme: "CkksScheme", clients: int) -> ckks.Ckks:
 
 
 @dataclass(frozen=True)
-class CkksScheme(IntegerScheme):
+class CkksScheme(LatticeScheme, IntegerScheme):
     name: ClassVar[str] = "ckks"
     bibtex: ClassVar[str] = """
         @inproceedings{cheon2017homomorphic,
@@ -62,7 +61,7 @@ class CkksScheme(IntegerScheme):
     scale_bits: int | None = None
 
     def __post_init__(self) -> None:
-        LatticeCipher.check_settings(self.params, self.batched)
+        self._check_lattice()
         self.codec()
         given = {
             name for name in ("ring", "primes", "scale_bits") if getattr(self, name) is not None
@@ -93,18 +92,6 @@ class CkksScheme(IntegerScheme):
 
     def codec(self) -> Codec:
         return Codec(SecretRanges(self.clip, self.clip_sigmas), lambda clients: _LEVELS)
-
-    def refuses_sparsity(self) -> str:
-        return LatticeCipher.why_dense(self.batched)
-
-    def libraries(self) -> Mapping[str, str]:
-        return VERSIONS
-
-    def ciphertext_memory(self, terms: PublicParameters) -> int:
-        return self.cipher(terms).memory(terms)
-
-    def block(self, terms: PublicParameters) -> Block:
-        return self.cipher(terms).block(self.params)
 
     def error_bound(self, terms: PublicParameters) -> ErrorBound:
         noise = _parameters(self, terms.clients).error_bound * _UNIT / _LEVELS
