@@ -61,7 +61,7 @@ def run(quick: bool = False, **given: Any) -> Iterator[Table]:
     cases, schemes = _cases(settings), _schemes(settings["schemes"])
     repeats = check_whole("repeats", settings["repeats"], 1)
     check_flag("insecure", settings["insecure"])
-    out = None if settings["out"] is None else Path(str(settings["out"]))
+    out = None if settings["out"] is None else Path(str(settings["out"])).expanduser()
     if out and out.exists():
         raise ConfigError(f"{out} exists already. Choose another out=FILE.")
     warnings = {

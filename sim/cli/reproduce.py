@@ -25,7 +25,8 @@ def main(arguments: Sequence[str]) -> int:
         columns = [Column("name"), Column("")]
         show(Table("Experiments", columns, list(names().items()), notes))
         return 0
-    budget, out = options.pop("budget", "quick"), options.pop("out", "") or "outputs/reproduce"
+    budget = options.pop("budget", "quick")
+    out = Path(options.pop("out", "") or "outputs/reproduce").expanduser()
     experiments = [Experiment.load(name, budget) for name in chosen]
     given = " ".join(f"{key}={value}" for key, value in options.items())
     curves = options.pop("curves", "train")
@@ -43,7 +44,7 @@ def main(arguments: Sequence[str]) -> int:
         notes = [*experiment.notes, *[f"With {given}."] * bool(given)]
         try:
             noted = replace(experiment, notes=notes)
-            sheet = reproduce(noted, Path(out), options, curves == "kept")
+            sheet = reproduce(noted, out, options, curves == "kept")
         except (InputError, DataError) as error:  # The others may need other data.
             report(error)
             failed.append(experiment.name)
@@ -51,7 +52,7 @@ def main(arguments: Sequence[str]) -> int:
         for table in sheet.tables():
             show(table)
     if len(failed) < len(experiments):
-        output(f"\nTables and figures: {Path(out, budget)}")
+        output(f"\nTables and figures: {out / budget}")
     if failed and len(experiments) > 1:
         say(f"Not reproduced: {', '.join(failed)}.")
     return 2 if failed else 0

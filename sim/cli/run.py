@@ -67,7 +67,7 @@ def _sweep_folder(parsed: Sequence[Override], swept: Sequence[str]) -> str:
             "out must be one folder for the whole sweep. Each job gets a folder in it, named after "
             "its swept values."
         )
-    if "${" in out:
+    if "${" in out or out.startswith("~/"):
         fixed = [o for o in parsed if not (o.is_sweep_override() or o.is_hydra_override())]
         out = str(compose([str(o.input_line) for o in fixed], {})["out"])
     if out == "None":

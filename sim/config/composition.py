@@ -135,7 +135,14 @@ def plain(config: DictConfig) -> Config:
             raise missing(key)
         if key in groups and not isinstance(container[key], dict):
             raise ConfigError(f"{key} must be a mapping of settings, not {container[key]!r:.40}.")
-    return container
+    return _with_home(container)
+
+
+def _with_home(config: Config) -> Config:
+    """No shell expands the tilde of a quoted or Python argument."""
+    if isinstance(out := config["out"], str) and out.startswith("~/"):
+        config["out"] = str(Path(out).expanduser())
+    return config
 
 
 @cache
@@ -280,7 +287,7 @@ def compose(overrides: Sequence[str], settings: Mapping[str, Any]) -> Config:
     note_given(config, [*overrides, *assigned])
     if task is not None:
         config["task"] = own(config["task"], task)
-    return config
+    return _with_home(config)
 
 
 def check_given(config: Config, given: Iterable[str]) -> None:

@@ -99,3 +99,9 @@ def test_a_broken_file_in_the_users_folder_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("BLINDSUM_CONFIGS", str(tmp_path))
     with pytest.raises(ConfigError, match=r"mine\.yaml"):
         compose(["task=mine"], {})
+
+
+def test_a_tilde_in_out_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert compose([], {"out": "~/runs"})["out"] == str(tmp_path / "runs")
+    assert compose(["out='~/runs'"], {})["out"] == str(tmp_path / "runs")
