@@ -178,6 +178,8 @@ def main(arguments: Sequence[str]) -> int:
         if "privacy.epsilon" in swept and (image := epsilon_curve(found.values())):
             write_whole(figure := Path(out, "epsilon.png"), image)
             output(f"Score against epsilon: {figure}")
+    if status:
+        say("Some jobs failed, as said above. One that could not start has no folder and no row.")
     for config in single:
         check_given(config, overrides)
         note_given(config, overrides)

@@ -16,6 +16,7 @@ from .composition import (
     plain,
     swept_values,
 )
+from .older import with_later_settings
 from .plan import CHECKS, Plan, complete
 from .preflight import Problems, machine_memory, model_copies
 from .sources import Sourced, is_own
@@ -51,4 +52,5 @@ __all__ = [
     "plain",
     "study_of",
     "swept_values",
+    "with_later_settings",
 ]

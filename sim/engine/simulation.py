@@ -178,6 +178,10 @@ class Metered(Hooks):
         # Work done ahead for the first round is that round's, not set-up.
         self.setup, self._early = self._usage().without("offline")
 
+    def before_round(self, request: RoundRequest) -> None:
+        self.grid._messages.clear()
+        self.grid._with_helpers.clear()
+
     def _result(
         self, outcome: Outcome, report: RoundTotals | None, exchanges: int, deferred: bool
     ) -> RoundResult:
@@ -302,9 +306,8 @@ class Simulation(Metered):
         self._observer = Participant(store, store.progress(), kinds, None, self._terms.projected)
 
     def before_round(self, request: RoundRequest) -> None:
+        super().before_round(request)
         self._leaving, self._exchanges = self._dropouts(request.number), {}
-        self.grid._messages.clear()
-        self.grid._with_helpers.clear()
 
     def after_round(self, outcome: Outcome) -> None:
         self._gone.clear()

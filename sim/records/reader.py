@@ -2,13 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...crypto.common import ConfigError, InputError
 from ..common import yaml_files
-from . import shapes
+from ..config import with_later_settings
+from . import machine, shapes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -85,9 +86,33 @@ class Run(dict[str, Any]):
         return config
 
     @property
+    def _settings(self) -> dict[str, Any]:
+        """`config`, with the settings that came after the release that stored it."""
+        versions = self.get("versions")
+        if (
+            isinstance(versions, dict)
+            and versions.get("blindsum") == machine.versions()["blindsum"]
+        ):
+            return self.config
+        return with_later_settings(self.config)
+
+    @property
+    def _figures(self) -> dict[str, float]:
+        """The summary's numbers, by dotted keys such as `last_delivery.seconds.decrypt`."""
+        return dict(_numbers(self))
+
+    @property
     def history(self) -> "pd.DataFrame":
         """A row for each round."""
         return _frame(checked_rounds(self))
+
+
+def _numbers(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for key, value in record.items():
+        if isinstance(value, Mapping):
+            yield from _numbers(value, f"{prefix}{key}.")
+        elif type(value) in (int, float):
+            yield f"{prefix}{key}", value
 
 
 def _frame(records: list[dict[str, Any]]) -> "pd.DataFrame":

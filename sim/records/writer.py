@@ -20,7 +20,7 @@ from ...crypto.common import ConfigError, InputError, MessageError
 from ...strategies.common import from_bytes, read, replace_file, take, to_bytes
 from ...strategies.model import Layout
 from ...strategies.protocol import Model, StoredModel
-from ..config import Config, is_own
+from ..config import Config, choices, is_own, keys, with_later_settings
 from ..engine import State
 from .fingerprint import Fingerprint
 from .reader import CONFIG, FORMAT, ROUNDS, SUMMARY, check_rounds, read_config, read_rounds
@@ -95,9 +95,10 @@ def _json(record: Any, indent: int | None = None) -> bytes:
 def _differences(
     old: Mapping[str, Any], new: Mapping[str, Any], free: Container[str], prefix: str = ""
 ) -> Iterator[str]:
-    # A setting that the stored run does not have came with a later release.
-    for key in (key for key in old if f"{prefix}{key}" not in free):
-        if isinstance(old[key], dict) and isinstance(new.get(key), dict):
+    for key in (key for key in {**old, **new} if f"{prefix}{key}" not in free):
+        if key not in old:
+            yield f"{prefix}{key} was not set and is now {new[key]!r}"
+        elif isinstance(old[key], dict) and isinstance(new.get(key), dict):
             yield from _differences(old[key], new[key], free, f"{prefix}{key}.")
         elif old[key] != new.get(key):
             yield f"{prefix}{key} was {old[key]!r} and is now {new.get(key)!r}"
@@ -134,8 +135,10 @@ def check_free(config: Config, readable: bool = True) -> None:
         # A user's function gives those keys its own meaning.
         known = readable and (path / FINGERPRINT).exists() and not is_own(config["task"])
         free = (*_FREE, *_READING) if known else _FREE
-        old.setdefault("privacy", {"unit": None})
-        old.setdefault("attack", {"name": "none"})
+        if added := set(keys(config)) - set(keys(old)):
+            old = with_later_settings(old)
+        if config["scheme"].get("name") not in choices("scheme", built_in=True):
+            free = [*free, *(key for key in added if key.startswith("scheme."))]  # It has grown.
         if config.get("privacy", {}).get("unit"):  # The noise was calibrated for the rounds.
             free = [key for key in free if key != "rounds"]
         if change := next(_differences(old, storable(config), free), None):

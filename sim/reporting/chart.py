@@ -42,6 +42,7 @@ class Axis(NamedTuple):
     unit: str = ""  # For ticks with a prefix, such as "B" for "2 MB".
     bounds: tuple[float, float] = (-math.inf, math.inf)  # That an interval must not widen it past.
     ticks: Sequence[float] = ()  # The values that were swept.
+    names: Sequence[str] = ()  # Or these, which have no order, so that no line joins them.
 
 
 class Panel(NamedTuple):
@@ -108,7 +109,7 @@ def _figure(chart: Chart) -> Figure:
     labels = looks({one.label: one.scheme for panel in chart.panels for one in panel.series})
     shared: dict[Axis, Axes] = {}  # Panels of one figure at several settings have one scale.
     for place, panel in enumerate(chart.panels, 1):
-        first = shared.get(panel.y) if panel.title and panel.x.ticks else None
+        first = shared.get(panel.y) if panel.title and (panel.x.ticks or panel.x.names) else None
         axes = figure.add_subplot(rows, columns, place, sharey=first)
         shared.setdefault(panel.y, axes)
         axes.set_title(_short(panel.title), fontsize="medium")
@@ -174,16 +175,27 @@ def _style(label: str, labels: dict[str, Look], points: int) -> dict[str, Any]:
     }
 
 
+def _aside(panel: Panel, place: int, name: object) -> float:
+    """How far a series' point stands from its tick, so that equal values stay apart."""
+    there = [
+        n for n, one in enumerate(panel.series) if any(p.x == name and p.y for p in one.points)
+    ]
+    return 0.6 * ((there.index(place) + 0.5) / len(there) - 0.5)
+
+
 def _lines(axes: Axes, panel: Panel, labels: dict[str, Look]) -> None:
-    for label, points, _ in panel.series:
+    for place, (label, points, _) in enumerate(panel.series):
         known = [(x, y) for x, y, _ in points if y]
         if not known:
             continue
         look = _style(label, labels, len(known))
         xs: Any = [literal(x) if isinstance(x, str) else x for x, _ in known]
+        if names := panel.x.names:
+            xs = [names.index(x) + _aside(panel, place, x) for x, _ in known]
+            look |= {"linestyle": "none", "markevery": 1}
         ys, margins = np.array([(y.number, y.margin or 0) for _, y in known]).T
         axes.plot(xs, ys, **look)
-        if len(known) == 1 or panel.x.ticks:
+        if len(known) == 1 or panel.x.ticks or names:
             axes.vlines(xs, ys - margins, ys + margins, look["color"], linewidth=0.6)
         elif margins.any():
             axes.fill_between(xs, ys - margins, ys + margins, color=look["color"], alpha=0.1, lw=0)
@@ -199,14 +211,16 @@ def _lines(axes: Axes, panel: Panel, labels: dict[str, Look]) -> None:
 
 def _fit(axes: Axes, panel: Panel) -> None:
     """The ticks along the bottom."""
-    from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter, NullLocator
+    from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
     points = [point for one in panel.series for point in one.points]
-    if panel.x.log:
+    if names := panel.x.names:
+        slant: Any = {"rotation": 30, "ha": "right"} if len("  ".join(names)) > 32 else {}
+        axes.set_xticks(range(len(names)), [*map(_short, names)], **slant)
+        axes.set_xlim(-0.5, len(names) - 0.5)
+    elif panel.x.log:
         axes.set_xscale("log")
-        low, high = axes.get_xlim()
-        if high > 10 * low:
-            axes.xaxis.set_minor_formatter(NullFormatter())
+        _label_logarithms(axes.xaxis, *axes.get_xlim())
     elif all(isinstance(point.x, int) for point in points):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     elif not any(isinstance(point.x, str) for point in points):
@@ -220,19 +234,26 @@ def _fit(axes: Axes, panel: Panel) -> None:
         axes.xaxis.set_major_formatter(EngFormatter(panel.x.unit))
 
 
+def _label_logarithms(axis: Any, low: float, high: float) -> None:
+    """A narrow range holds too few powers of ten to be read by them alone."""
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+
+    if high < 100 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 6 * low else MaxNLocator(4))
+        axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())
+
+
 def _fit_values(axes: Axes, panels: Sequence[Panel], axis: Axis) -> None:
     """The range and the ticks of these panels' values."""
-    from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
+    from matplotlib.ticker import EngFormatter
 
     values = [p.y for panel in panels for one in panel.series for p in one.points if p.y]
     means = [value.number for value in values]
     # The interval of two seeds can be so wide that it would flatten the means.
     if axis.log and min(means, default=0) > 0:
         axes.set_ylim(min(means) / 1.5, max(means) * 1.5)
-        if max(means) < 100 * min(means):
-            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter(NullFormatter())
+        _label_logarithms(axes.yaxis, min(means), max(means))
     elif any(value.margin for value in values):
         (low, high), (least, most) = axes.get_ylim(), axis.bounds
         room = (max(means) - min(means)) / 4 or math.inf

@@ -20,6 +20,7 @@ class _Choice(NamedTuple):
     group: Group
     label: str
     usd: float
+    seconds: float  # Decides where a network has no prices.
     # More is safer in each place. None if the scheme's threat model does not say.
     protection: tuple[int, bool, bool] | None
 
@@ -27,7 +28,7 @@ class _Choice(NamedTuple):
         if self.protection is None or other.protection is None:
             return False
         pairs = zip(self.protection, other.protection, strict=True)
-        cheaper = (self.usd, other.protection) < (other.usd, self.protection)
+        cheaper = (self.usd, self.seconds) < (other.usd, other.seconds)
         return cheaper and all(ours >= theirs for ours, theirs in pairs)
 
 
@@ -37,9 +38,12 @@ def _choices(study: TaskRuns, groups: Sequence[Group], estimates: Estimates) -> 
         threats, protection = group.runs[0]["threat_model"], None
         if (accomplices := threats.get("accomplices")) is not None:
             protection = min(accomplices, 2), threats.get("hides_model"), not group.rules_broken
-        usd = statistics.fmean(estimates[run.folder]["usd"] for run in group.runs)
-        found.append(_Choice(group, study.line(group), usd, protection))
-    return sorted(found, key=lambda choice: choice.usd)
+        usd, seconds = (
+            statistics.fmean(estimates[run.folder][key] for run in group.runs)
+            for key in ("usd", "seconds")
+        )
+        found.append(_Choice(group, study.line(group), usd, seconds, protection))
+    return sorted(found, key=lambda choice: (choice.usd, choice.seconds))
 
 
 def _best_instead(choice: _Choice, choices: Sequence[_Choice]) -> _Choice | None:
@@ -59,6 +63,8 @@ def front(study: TaskRuns, estimates: Estimates, network: str) -> Table | None:
     title, notes = f"On the front of cost against trust: {names}", [_NOTE.format(network)]
     if any(x.protection is None for choices in panels.values() for x in choices):
         notes.append("A scheme whose run does not record its accomplices is never left out.")
+    if not any(x.usd for choices in panels.values() for x in choices):
+        notes.append("That network has no prices, so time stands for cost.")
     if len(panels) > 1:
         lists = [
             [key, ", ".join(f"{x.label} (~{money(x.usd)})" for x in front)]
@@ -70,10 +76,11 @@ def front(study: TaskRuns, estimates: Estimates, network: str) -> Table | None:
     (choices,), rows = panels.values(), list[list[Cell]]()
     for choice in sorted(choices, key=lambda x: bool(_best_instead(x, choices))):
         better, known = _best_instead(choice, choices), choice.protection
+        why = "costs less" if better and better.usd < choice.usd else "takes less time"
         rows.append(
             [
                 choice.label,
-                f"no: {better.label} costs less" if better else "yes",
+                f"no: {better.label} {why}" if better else "yes",
                 Value(choice.usd, PROJECTED),
                 choice.group.value("accuracy"),
                 known and _NEEDS[known[0]],

@@ -14,19 +14,6 @@ from .table import MEASURED, PROJECTED, Column, Value
 
 Estimates = Mapping[Path, Mapping[str, Any]]  # By a run's folder.
 _IGNORED = ("seed", "out", "resume", "wandb", "network")
-# What held in runs that are older than the setting.
-_UNSTATED = {
-    "dropout_at": "upload",
-    "app": "null",
-    "privacy.unit": "null",
-    "algorithm.name": "fedavg",
-    "attack.name": "none",
-    "task.weight_decay": "0.0",
-    "task.validation": "false",
-    "task.cycle": "null",
-    "task.max_grad_norm": "null",
-    "task.precision": "float32",
-}
 
 
 def mean(values: Iterable[float | None], source: str) -> Value | None:
@@ -52,7 +39,8 @@ class Group:
 
     @property
     def label(self) -> str:
-        return self.name + " !" * bool(self.rules_broken)
+        status = self.runs[0]["status"]
+        return self.name + f" ({status})" * (status != "finished") + " !" * bool(self.rules_broken)
 
     @property
     def rules_broken(self) -> str:
@@ -64,13 +52,19 @@ class Group:
 
     def value(self, figure: str) -> Value | None:
         """The mean of a figure of the summaries, such as `upload_bytes` or `seconds.train`."""
-        key, nested, inner = figure.partition(".")
-        values = ((run.get(key) or {}).get(inner) if nested else run.get(key) for run in self.runs)
+        values = (run._figures.get(figure) for run in self.runs)
+        key = figure.partition(".")[0]
         # Training is real in a projected run too.
         return mean(values, MEASURED if figure == "seconds.train" else self.source(key))
 
     def values(self, columns: Iterable[Column]) -> list[Value | None]:
         return [self.value(column.name) for column in columns]
+
+
+def over_seeds(groups: Iterable[Group]) -> str:
+    """For the end of a chart's title."""
+    several = any(len(group.runs) > 1 for group in groups)
+    return "with 95% intervals over seeds" if several else "for one seed"
 
 
 @dataclass(frozen=True)
@@ -114,7 +108,7 @@ def settings_of(run: Run) -> tuple[tuple[str, str], ...]:
     """All that makes a run another experiment, and not another seed."""
     # The settings of a task from Python do not describe its model.
     known = {"scheme.name": run["scheme"], "parameters": str(run["parameters"])}
-    return tuple(sorted((_UNSTATED | dict(_flat(run.config)) | known).items()))
+    return tuple(sorted((dict(_flat(run._settings)) | known).items()))
 
 
 def studies(runs: Iterable[Run]) -> list[TaskRuns]:

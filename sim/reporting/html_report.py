@@ -87,7 +87,7 @@ def report(
         # Epsilon has a chart of its own, of what the runs really spent.
         swept = [x] if x else [key for key in study.swept if key != "privacy.epsilon"]
         if figures and not swept:
-            raise ConfigError(f"The runs of {study.task} sweep no setting, so y needs an x.")
+            swept = study.swept or ["scheme"]
         wanted = figures or sweep_charts.default_figures(study, run_charts.main_score(groups))
         drawn: dict[str, Chart | None] = {
             f"by-{_file_name(key)}": sweep_charts.sweep_chart(study, whole, key, wanted, axes)

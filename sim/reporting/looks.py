@@ -1,4 +1,4 @@
-"""How the lines of a chart are told apart. A scheme has one colour and marker in every chart."""
+"""How the lines of a chart are told apart. A scheme has one colour in every chart."""
 
 import re
 import zlib
@@ -44,8 +44,8 @@ def looks(schemes: Mapping[str, str | None]) -> dict[str, Look]:
             continue
         own, variant = zlib.crc32(scheme.encode(errors="replace")), seen[scheme]
         color, marker = _SCHEMES.get(scheme, (_OWN[own % len(_OWN)], _MARKERS[own % 10]))
-        found[label] = Look(
-            color, _MARKERS[variant % 10] if variant > 3 else marker, _LINES[variant % 4]
-        )
+        # A variant may be a single point, which has no dashes to tell it by.
+        markers = [*dict.fromkeys(marker + "^svPo*<>p")]
+        found[label] = Look(color, markers[variant % len(markers)], _LINES[variant % 4])
         seen[scheme] += 1
     return found

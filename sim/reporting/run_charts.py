@@ -11,7 +11,7 @@ from typing import Any
 from ..cost import STAGES, Figures
 from ..records import Run
 from .chart import Axis, Chart, Panel, Point, Series, png
-from .groups import Estimates, Group, TaskRuns, mean, studies
+from .groups import Estimates, Group, TaskRuns, mean, over_seeds, studies
 from .table import MEASURED, PROJECTED, Value
 
 _ROUND = Axis("round")
@@ -37,10 +37,10 @@ def curves(runs: Mapping[str, Sequence[Figures]]) -> bytes:
     for label, rows in runs.items():
         label += " (projected run)" * any(row["source"] == PROJECTED for row in rows)
         scores = [mean([_read(row, score)], MEASURED) for row in rows]
-        uploaded = itertools.accumulate(row["upload_bytes"] / 1e6 for row in rows)
+        uploaded = itertools.accumulate(row["upload_bytes"] for row in rows)
         by_round.append(Series(label, list(map(Point, (row["round"] for row in rows), scores))))
         by_upload.append(Series(label, list(map(Point, uploaded, scores))))
-    upload = Axis("uploaded by one client (MB)", log=True)
+    upload = Axis("uploaded by one client", log=True, unit="B")
     panels = [Panel(by_round, _ROUND, _axis(score)), Panel(by_upload, upload, _axis(score))]
     return png(Chart("", panels))
 
@@ -71,7 +71,7 @@ def mean_curves(study: TaskRuns, rounds: Mapping[Path, Sequence[Figures]]) -> Ch
         Panel([*map(curve, groups)], _ROUND, _axis(score), title)
         for title, groups in study.panels().items()
     ]
-    return Chart("Learning curves, with 95% intervals over seeds", panels, columns=3)
+    return Chart(f"Learning curves, {over_seeds(study.groups)}", panels, columns=3)
 
 
 def by_epsilon(groups: Sequence[Group]) -> Chart | None:
@@ -87,7 +87,7 @@ def by_epsilon(groups: Sequence[Group]) -> Chart | None:
         return None
     series = [Series(label, sorted(points, key=lambda p: p.x)) for label, points in lines.items()]
     panel = Panel(series, Axis("epsilon", log=True), _axis(score))
-    return Chart("Final score against epsilon, with 95% intervals over seeds", [panel])
+    return Chart(f"Final score against epsilon, {over_seeds(groups)}", [panel])
 
 
 def epsilon_curve(runs: Iterable[Run]) -> bytes | None:

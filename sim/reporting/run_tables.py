@@ -124,7 +124,7 @@ def show_runs(runs: Mapping[str, Run]) -> None:
         scores.insert(0, Column("accuracy", "{:.4f}", "accuracy"))
     private = privacy_figures.columns(runs.values())
     rows = [
-        [group.name, *group.values(scores), *privacy_figures.cells(group.runs[0], private)]
+        [group.label, *group.values(scores), *privacy_figures.cells(group.runs[0], private)]
         for group in groups
     ]
     show(Table("Scores on the test set", [Column("scheme"), *scores, *private], rows))
@@ -141,7 +141,7 @@ def show_costs(
     notes += _warnings([Group(name, [run]) for name, run in runs.items()])
     for name, run in runs.items():
         figures = estimate(run, checked_rounds(run), network, target, card)
-        name += f" ({run['status']})" * (run["status"] != "finished") + " !" * bool(run["insecure"])
+        name = Group(name, [run]).label
         stages.append([name, *(figures["round_seconds"][s] for s in (*STAGES, "total", "server"))])
         missed = "no accuracy" if run["best_accuracy"] is None else "not reached"
         figures["rounds"] = figures["rounds"] or (missed if target else 0)

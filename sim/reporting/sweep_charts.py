@@ -3,13 +3,12 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
 
 from ...crypto.common import ConfigError
 from ...strategies.common import unknown
 from .chart import Axis, Chart, Panel, Point, Series
-from .groups import Estimates, Group, TaskRuns, mean, natural
+from .groups import Estimates, Group, TaskRuns, mean, natural, over_seeds
 from .table import PROJECTED, Value
 
 # Of the whole run, on the report's network.
@@ -31,16 +30,8 @@ _AXES = {
 _WIDE = 8  # Positive numbers that span this factor get a logarithmic axis.
 
 
-def _numbers(record: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    for key, value in record.items():
-        if isinstance(value, Mapping):
-            yield from _numbers(value, f"{prefix}{key}.")
-        elif type(value) in (int, float):
-            yield f"{prefix}{key}"
-
-
 def figures_of(study: TaskRuns) -> list[str]:
-    found = (name for group in study.groups for run in group.runs for name in _numbers(run))
+    found = (name for group in study.groups for run in group.runs for name in run._figures)
     return [*dict.fromkeys(found), *_ESTIMATES]
 
 
@@ -99,8 +90,8 @@ def sweep_chart(
     log: Collection[str] | None = None,
 ) -> Chart:
     """`log` has the axes that are logarithmic. By default, those are whose numbers span widely."""
-    known = {key for group in study.groups for key in group.settings} - {"scheme.name"}
-    x = x if x in known or f"{x}.name" not in known else f"{x}.name"
+    known = {key for group in study.groups for key in group.settings}
+    x = next((key for key in (x, f"{x}.name", f"{x}.unit") if key in known), x)
     if x not in known:
         raise unknown("setting for x", x, study.swept or known)
     for figure in figures:
@@ -117,7 +108,10 @@ def sweep_chart(
     if "x" in (log or ()) and not (numeric and min(numbers.values()) > 0):
         raise ConfigError(f"log=x needs positive numbers, and {x} has {', '.join(texts)}.")
     wide = numeric and _is_wide(numbers.values()) if log is None else "x" in log
-    across = Axis(x.removesuffix(".name"), wide, ticks=list(numbers.values()) if numeric else ())
+    across = Axis(x.removesuffix(".name"), wide)
+    across = (
+        across._replace(ticks=sorted(numbers.values())) if numeric else across._replace(names=texts)
+    )
     facets: dict[str, dict[str, list[Group]]] = defaultdict(lambda: defaultdict(list))
     for title, groups in study.panels(x).items():
         for group in groups:
@@ -133,7 +127,7 @@ def sweep_chart(
         up = _axis(figure)
         up = up._replace(log=_is_wide(ys) and up.bounds[1] > 100 if log is None else "y" in log)
         panels += [Panel(series, across, up, title) for title, series in drawn.items()]
-    title = f"{', '.join(figures)} against {across.label}, with 95% intervals over seeds"
+    title = f"{', '.join(figures)} against {across.label}, {over_seeds(study.groups)}"
     return Chart(title, panels, columns=len(facets) if len(facets) > 1 else 3)
 
 

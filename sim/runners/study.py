@@ -15,7 +15,7 @@ from flwr.app import Context
 from ...crypto.common import ConfigError, InputError
 from ...strategies.common import Meter, check_choice, check_flag, stage
 from ...strategies.protocol import registry
-from ...strategies.server import Outcome, RoundRequest
+from ...strategies.server import Outcome
 from ...tasks.builtin import csv
 from ...tasks.interface import DataError, Federation
 from ...tasks.study import (
@@ -216,9 +216,6 @@ class _Sums(Metered):
             self._secure = StudyGrid(self.grid, self._settings, _NO_WAIT)
             self._secure._hooks = self
             return conduct(self._secure, lambda _: None, on_step)
-
-    def before_round(self, request: RoundRequest) -> None:
-        self.grid._messages.clear()
 
     def after_round(self, outcome: Outcome) -> None:
         result = self._result(outcome, None, 0, deferred=False)

@@ -41,7 +41,8 @@ def sweep(grid: Mapping[str, Iterable[Any]], *overrides: str, **settings: Any) -
         configs[name] = compose(overrides, settings | own)
     out = next(iter(configs.values()))["out"]
     for name, config in configs.items():
-        check_free(config | {"out": out and str(Path(str(out), name))})
+        if not (config["resume"] and out):  # A job compares settings once its data has set them.
+            check_free(config | {"out": out and str(Path(str(out), name))})
     root = fresh_folder() if out is None else Path(str(out))
     runs, failures = {}, dict[str, Exception]()
     for number, (name, config) in enumerate(configs.items(), 1):
@@ -51,7 +52,8 @@ def sweep(grid: Mapping[str, Iterable[Any]], *overrides: str, **settings: Any) -
         except Exception as error:
             say(f"Job {name} failed: {error}")
             failures[name] = error
-    for name, error in failures.items():
+    if failures:
+        name, error = next(iter(failures.items()))
         raise RunError(
             f"{len(failures)} of {len(configs)} jobs failed, and {root} holds the others. "
             f"The first was {name}: {error}"
@@ -79,11 +81,9 @@ def objective(run: Run, figures: str | Sequence[str]) -> float | list[float]:
 def _figure(run: Run, key: str) -> float:
     if key not in (known := list(keys(run))):
         raise unknown("objective", key, known)
-    group, _, name = key.partition(".")
-    value = run[group].get(name) if name else run[group]
-    if not isinstance(value, int | float):
+    if (value := run._figures.get(key)) is None:
         raise InputError(
-            f"objective={key} needs a number, and the run has {value!r:.40}. Choose another "
-            "figure of summary.json, such as metrics.loss."
+            f"objective={key} needs a number, and the run has none there. Choose another figure "
+            "of summary.json, such as metrics.loss."
         )
     return float(value)

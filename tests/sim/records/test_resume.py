@@ -9,13 +9,17 @@ import pytest
 import torch
 from torch.utils.data import Subset, TensorDataset
 
-from blindsum.sim import estimate_costs, report, run
+from blindsum.sim import estimate_costs, report, run, sweep
 from blindsum.sim.records import writer
 from blindsum.sim.records.reader import Run, read_rounds
+from blindsum.sim.reporting.groups import settings_of
 from blindsum.tasks import TorchTask
 from blindsum.tasks.training.supervised import Supervised
 
 SMALL = {"clients": 3, "task.steps": 2}
+RELEASED = Path(__file__).parents[2] / "released/0.1/runs"
+AS_RELEASED = {"clients": 3, "rounds": 3, "device": "cpu", "task.hidden": 3, "task.steps": 4}
+AS_RELEASED |= {"scheme.bits": 32, "optimizer": "fedadam"}
 INPUTS = np.random.default_rng(0).normal(size=(60, 2))
 LABELS = (INPUTS[:, 0] > 0).astype(int)
 
@@ -124,9 +128,49 @@ def test_a_run_that_ends_at_its_checkpoint_keeps_no_later_round(tmp_path, monkey
 
 
 def test_a_released_run_with_rounds_beyond_its_end_opens_without_them(tmp_path):
-    released = Path(__file__).parents[2] / "released/0.1/runs/finished"
+    released = RELEASED / "finished"
     rows = shutil.copytree(released, tmp_path / "run") / "rounds.jsonl"
     lines = rows.read_text().splitlines(keepends=True)
     rows.write_text("".join([*lines, lines[-1].replace('"round": 3,', '"round": 4,')]))
     assert len(Run(rows.parent).history) == 3
     assert estimate_costs(tmp_path)["seconds"][0] == estimate_costs(released)["seconds"][0]
+
+
+@pytest.mark.parametrize(
+    ("later", "cause"),
+    [
+        ({"algorithm": "scaffold"}, "algorithm.name was 'fedavg' and is now 'scaffold'"),
+        ({"task.weight_decay": 0.1}, "task.weight_decay was 0.0 and is now 0.1"),
+        ({"dropout_at": "any"}, "dropout_at was 'upload'"),
+        ({"attack": "scale"}, "attack.name was 'none'"),
+    ],
+)
+def test_an_older_run_does_not_pass_for_one_with_a_later_setting(tmp_path, later, cause):
+    folder = shutil.copytree(RELEASED / "finished", tmp_path / "run")
+    with pytest.raises(ValueError, match=cause):
+        run(out=folder, resume=True, **AS_RELEASED, **later)
+
+
+def test_an_older_run_shares_a_row_with_todays_of_another_seed(tmp_path):
+    today = run(out=tmp_path, seed=1, **AS_RELEASED)
+    assert settings_of(Run(RELEASED / "finished")) == settings_of(today)
+
+
+def linear(bias=True):
+    return TorchTask(torch.nn.Linear(2, 2, bias), (INPUTS, LABELS), (INPUTS, LABELS))
+
+
+def test_a_run_does_not_pass_for_one_whose_function_gets_another_argument(tmp_path):
+    settings = {"clients": 3, "rounds": 1, "out": tmp_path, "resume": True}
+    run(task={"_target_": f"{__name__}.linear"}, **settings)
+    with pytest.raises(ValueError, match=r"task\.bias was not set and is now False"):
+        run(task={"_target_": f"{__name__}.linear", "bias": False}, **settings)
+
+
+def test_a_sweep_of_studies_resumes_and_a_round_counts_only_its_own_exchanges(tmp_path):
+    settings = {"task": "csv", "rounds": 3, "out": tmp_path / "runs"}
+    settings |= write_table(tmp_path / "t.csv") | {"scheme": "falkor"}
+    done = sweep({"seed": [0]}, **settings)
+    assert sweep({"seed": [0]}, resume=True, **settings) == done
+    counts = done["seed=0"].history.helper_exchanges
+    assert counts[1] == counts[2] > 0

@@ -2,8 +2,10 @@
 
 import csv
 import json
+import re
 import shutil
 from collections import defaultdict
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -12,10 +14,12 @@ from matplotlib.colors import to_hex
 from blindsum.sim import report, run
 from blindsum.sim.records import named_runs
 from blindsum.sim.reporting import chart, html_report, show_runs
-from blindsum.sim.reporting.chart import Chart, Panel, Point, Series
+from blindsum.sim.reporting.chart import Axis, Chart, Panel, Point, Series
+from blindsum.sim.reporting.front import front
 from blindsum.sim.reporting.groups import studies
 from blindsum.sim.reporting.sweep_charts import sweep_chart
 from blindsum.sim.reporting.table import Value
+from blindsum.sim.runners import objective
 
 # For each scheme: its bytes, its server's accomplices, and whether it hides the model.
 SCHEMES = {"flashe": (10, 1, True), "ckks": (30, 1, True), "committee": (40, 2, False)}
@@ -62,6 +66,50 @@ def test_a_figure_has_a_line_a_scheme_a_panel_a_setting_and_true_axes(study):
         [4, 16, 64],
     )
     assert not sweep_chart(study, {}, "clients", ["upload_bytes"], log=[]).panels[0].x.log
+
+
+def test_names_keep_their_places_where_a_job_is_missing_and_no_line_joins_them(study):
+    kept = [g for g in study.groups if (g.scheme, g.settings["task.lr"]) != ("ckks", "0.1")]
+    kept = [g for g in kept if g.settings["clients"] == "4"]
+    drawn = sweep_chart(replace(study, groups=kept), {}, "scheme", ["upload_bytes"])
+    first, _ = chart._figure(drawn).axes
+    assert [x.get_text() for x in first.get_xticklabels()] == sorted(SCHEMES)
+    points = [(*line.get_xydata()[0], line.get_linestyle()) for line in first.lines]
+    assert points == [(1, 160e6 + 0.5, "None"), (2, 40e6 + 0.5, "None")]
+
+
+def test_every_figure_that_is_offered_has_its_values(study):
+    run = study.groups[0].runs[0]
+    drawn = sweep_chart(study, {}, "clients", ["last_delivery.seconds.decrypt"])
+    expected = run["last_delivery"]["seconds"]["decrypt"]
+    assert drawn.panels[0].series[0].points[0].y.number == expected
+    assert objective(run, "last_delivery.seconds.decrypt") == expected
+
+
+@pytest.mark.parametrize("high", [1.5, 5, 8, 50, 1e4])
+def test_a_logarithmic_axis_has_two_labelled_ticks_or_more(high):
+    series = Series("flashe", [Point(6000, Value(1)), Point(6000 * high, Value(2))])
+    (axes,) = chart._figure(Chart("", [Panel([series], Axis(log=True, unit="B"))])).axes
+    left, right = axes.get_xlim()
+    assert sum(left <= tick <= right for tick in axes.get_xticks()) >= 2
+
+
+def test_without_prices_the_front_goes_by_time_and_says_so(study):
+    kept = [g for g in study.groups if (g.settings["clients"], g.settings["task.lr"]) == ("4", "1")]
+    free = {r.folder: {"usd": 0, "seconds": r["upload_bytes"]} for g in kept for r in g.runs}
+    table = front(replace(study, groups=kept), free, "mine")
+    assert [row[:2] for row in table.text()] == [
+        ["flashe", "yes"],
+        ["committee", "yes"],
+        ["ckks", "no: flashe takes less time"],
+    ]
+
+
+def test_the_row_of_a_failed_run_says_so(sweep, capsys):
+    name, run = next(iter(named_runs(sweep).items()))
+    run["status"] = "failed"
+    show_runs({name: run})
+    assert re.search(r"\(failed\) +[\d.]+%", capsys.readouterr().out)
 
 
 def test_a_scheme_has_one_colour_wherever_it_stands():
