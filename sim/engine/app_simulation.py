@@ -24,7 +24,14 @@ from ...crypto.common import ConfigError, InputError, RunError
 from ...strategies.common import Meter, log, stage
 from ...strategies.interface import PublicParameters, Scheme
 from ...strategies.node import secure_mod
-from ...strategies.server import Outcome, RoundRequest, RoundTotals, SecureGrid, run_legacy
+from ...strategies.server import (
+    Outcome,
+    RoundRequest,
+    RoundTotals,
+    SecureAggregation,
+    SecureGrid,
+    run_legacy,
+)
 from ..common import say
 from . import flower
 from .app_folder import AppFolder
@@ -37,6 +44,10 @@ _POLLS, _POLL_SECONDS = 10, 5.0
 _LEAST_NODES = (
     *("min_available_nodes", "min_train_nodes", "min_available_clients", "min_fit_clients"),
     *("min_evaluate_nodes", "min_evaluate_clients"),
+)
+_SECURED = (
+    "The app already has {}, and app= adds its own for each scheme. Give it the app without "
+    "blindsum's lines, or run this one with blindsum rehearse."
 )
 
 
@@ -88,6 +99,8 @@ class AppSimulation(Metered):
 
     def run(self, server: ServerApp, client: ClientApp) -> None:
         """Raises an `InputError` if the app fails, or if no training of its had a sum."""
+        if any(isinstance(mod, type(secure_mod)) for mod in flower.mods(client)):
+            raise ConfigError(_SECURED.format("secure_mod"))
         scheme, terms = self._scheme, self._terms
         choices: dict[str, Any] = {
             "min_clients": terms.min_clients,
@@ -135,7 +148,10 @@ class AppSimulation(Metered):
         """As on a SuperNode, an exception costs only this reply."""
         try:
             with stage("train"):  # The column for the app's own work, whatever the message.
-                return client(message, context)
+                reply = client(message, context)
+            if reply.has_error():
+                raise RuntimeError(f"its reply is the error {reply.error.reason!r}")
+            return reply
         except Exception as error:
             family, text = (
                 message.metadata.message_type.partition(".")[0],
@@ -205,6 +221,8 @@ class AppSimulation(Metered):
 
     def _adopt(self, strategy: object) -> None:
         """Flower would wait for missing nodes for ever. The weight's name is fixed at set-up."""
+        if isinstance(strategy, SecureAggregation):
+            raise ConfigError(_SECURED.format("SecureAggregation"))
         for name in _LEAST_NODES:
             used = "evaluate" not in name or getattr(strategy, "fraction_evaluate", 0)
             if used and (least := getattr(strategy, name, 0)) > self._terms.clients:

@@ -6,6 +6,7 @@ from typing import Any
 
 from flwr.app import ArrayRecord, Context, Error, Message, RecordDict
 from flwr.app.message.message import make_message
+from flwr.clientapp import ClientApp
 from flwr.common.config import flatten_dict, get_project_config
 from flwr.common.constant import SUPERLINK_NODE_ID, ErrorCode
 from flwr.common.serde import (
@@ -36,6 +37,7 @@ __all__ = [
     "get_project_config",
     "legacy_server_fn",
     "load_app",
+    "mods",
     "serialise",
     "server_context",
     "set_id",
@@ -99,6 +101,10 @@ def legacy_server_fn(app: ServerApp) -> Callable[[Context], ServerAppComponents]
         return None
     parts = ServerAppComponents(app._server, app._config, app._strategy, app._client_manager)
     return app._server_fn or (lambda context: parts)
+
+
+def mods(app: ClientApp) -> list[Any]:
+    return app._mods
 
 
 def with_main(app: ServerApp, main: Callable[[Any, Context], None]) -> ServerApp:

@@ -41,6 +41,6 @@ def evaluate(message: Message, context: Context) -> Message:
 @server.main()
 def main(grid: Grid, context: Context) -> None:
     strategy = FedAvg(min_available_nodes=4)
-    initial = ArrayRecord([np.zeros((64, 10))])
-    result = strategy.start(grid, initial, num_rounds=int(context.run_config["rounds"]))
+    initial, rounds = ArrayRecord([np.zeros((64, 10))]), int(context.run_config["rounds"])
+    result = strategy.start(grid, initial, num_rounds=rounds)
     np.save("weights.npy", *result.arrays.to_numpy_ndarrays())

@@ -166,6 +166,9 @@ def main(grid, context):
 """
 READS_TEXT = "fit_metrics_aggregation_fn=lambda replies: replies[0][1]['site']"
 LAST_LINE = "server, client = ServerApp(server_fn=server_fn), ClientApp(client_fn)"
+BLINDSUM = "__import__('blindsum.strategies').strategies"
+WRAPPED = f'{BLINDSUM}.SecureAggregation(FedAvg(), "committee")'
+REFUSAL = "__import__('flwr').app.Error(7, 'no data today')"
 
 
 @pytest.mark.parametrize(
@@ -185,12 +188,16 @@ LAST_LINE = "server, client = ServerApp(server_fn=server_fn), ClientApp(client_f
         ((TORCH, "import FedAvg", "import Krum as FedAvg"), "Krum cannot run"),
         ((TORCH, "FedAvg(", "FedAvg(min_train_nodes=9, "), "Raise clients"),
         ((TORCH, "FedAvg(", "FedAvg(fraction_train=0.0, fraction_evaluate=0.0, "), "no message"),
+        ((TORCH, "ClientApp()", f"ClientApp(mods=[{BLINDSUM}.secure_mod])"), "has secure_mod"),
+        ((TORCH, 'FedAvg(weighted_by_key="rows")', WRAPPED), "has SecureAggregation"),
+        ((TORCH, "Message(content,", f"Message({REFUSAL},"), "no data today"),
     ],
 )
-def test_an_app_that_trains_nothing_fails_with_its_cause(edit, text, capsys):
+def test_an_app_that_trains_nothing_fails_with_its_cause(edit, text, capsys, caplog):
     assert main(["run", f"app={edited(*edit)}", "scheme=committee", "clients=4", "out=run"]) == 2
     said = capsys.readouterr().err
     assert text in said.rpartition("blindsum: ")[2] and "Traceback" not in said
+    assert not any(record.exc_info for record in caplog.records)
     assert ".." not in said.rpartition("blindsum: ")[2].replace("...", "")
     assert not Path("run/model.safetensors").exists()
     assert not Path("run").exists() or list(load_runs("run")["status"]) == ["failed"]
