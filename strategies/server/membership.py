@@ -21,7 +21,10 @@ LAST_ATTEMPT = 2**16 - 1  # A nonce has two bytes for it.
 
 
 class Membership:
-    """`least` is the number of clients that the strategy waits for, with its setting's name."""
+    """`least` is the strategy's `min_train_nodes` and `min_available_nodes`.
+
+    The first counts clients. The second counts every node, as in Flower, and so the helpers too.
+    """
 
     def __init__(
         self,
@@ -29,7 +32,7 @@ class Membership:
         session: SessionConfig,
         model_sync: ModelSync,
         rounds: int,
-        least: tuple[int, str],
+        least: tuple[int, int],
         peers: PeerList | None = None,
         rotate_every: int | None = None,
     ) -> None:
@@ -77,7 +80,7 @@ class Membership:
 
         Returns the first round to run. It is later if clients have saved more than the server.
         """
-        transport, (least, setting), session = self._transport, self._least, self.session
+        transport, least, session = self._transport, max(self._least), self.session
         self._wait(least, transport.timeout)
         wanted = max(least, session.terms.min_clients) + len(session.scheme.helpers())
         nodes = self._wait(wanted, min(_GRACE, transport.timeout))
@@ -91,17 +94,23 @@ class Membership:
             clients = set(self.clients)
             if refused - clients or len(clients - refused) < session.terms.min_clients:
                 raise failure(transport, f"{len(refused)} node(s) refused the run's keys.")
-            if len(clients) < least:
-                raise failure(
-                    transport, f"{len(clients)} clients joined, and {setting} is {least}."
-                )
+            self._check_least()
             self._set_up_scheme(round_)
         return round_
+
+    def _check_least(self) -> None:
+        (training, available), clients = self._least, len(self.clients)
+        helpers = len(self.nodes) - clients
+        joined = f"{clients} clients{f' and {helpers} helper(s)' if helpers else ''} joined"
+        if clients < training:
+            raise failure(self._transport, f"{joined}, and min_train_nodes is {training}.")
+        if clients + helpers < available:
+            raise failure(self._transport, f"{joined}, and min_available_nodes is {available}.")
 
     def refresh(self, round_: int) -> None:
         """Before a training round: without the wait, a short outage would skip all the rest."""
         terms, helpers = self.session.terms, len(self.session.scheme.helpers())
-        quorum = min(max(self._least[0], terms.min_clients), terms.clients) + helpers
+        quorum = min(max(*self._least, terms.min_clients), terms.clients) + helpers
         self._wait(quorum, self._transport.timeout)
         self.rekey(round_)
 

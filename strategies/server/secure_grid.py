@@ -118,9 +118,7 @@ class SecureGrid(Grid):
         terms, keys = replace(terms, clients=min_clients), RecordKeys(weight=weighted_by_key)
         session = SessionConfig(new_run(), 0, own.scheme, terms, keys, own.transforms, calls=True)
         self._grid, self._settings, self._sync, self._hooks = grid, own, _NoModel(), Hooks()
-        self._coordinator = own.coordinator(
-            grid, session, self._sync, 2**32 - 1, (1, "nodes"), _TIMEOUT
-        )
+        self._coordinator = own.coordinator(grid, session, self._sync, 2**32 - 1, (1, 1), _TIMEOUT)
         self._turn: tuple[int, Kind] = (0, "evaluate")
         self._failures: dict[str, str | None] = {}  # By message type: None once one had a sum.
         self._replies: dict[str, Message] = {}

@@ -105,7 +105,7 @@ class ServerSettings:
         session: SessionConfig,
         sync: ModelSync,
         rounds: int,
-        least: tuple[int, str],
+        least: tuple[int, int],
         timeout: float,
     ) -> Coordinator:
         transport = Transport(grid, session.run, timeout, self.max_message_bytes)

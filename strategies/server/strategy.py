@@ -397,7 +397,7 @@ class SecureAggregation(Strategy):
             if self._settings.scheme.clients_open
             else ServerModelSync(model)
         )
-        least = max((getattr(strategy, n), n) for n in ("min_available_nodes", "min_train_nodes"))
+        least = strategy.min_train_nodes, strategy.min_available_nodes
         return self._settings.coordinator(grid, session, sync, rounds, least, timeout), first
 
     def _only_start(self, *args: Any, **kwargs: Any) -> NoReturn:

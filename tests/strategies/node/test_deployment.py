@@ -121,6 +121,13 @@ def test_four_supernodes_train_the_in_process_model_and_show_the_superlink_no_se
     assert model.tobytes() == simulated(tmp_path, rounds=1).tobytes()
 
 
+def test_the_app_trains_with_helpers(tmp_path):
+    consortium = ExampleConsortium(tmp_path, helpers=("server", "server"))
+    settings = json.dumps({"servers": 2, "open_sum": True})
+    consortium.simulate(scheme="falkor", settings=settings, rounds=1, timeout=0.1)
+    np.testing.assert_allclose(weights(consortium), clear_round(0, range(4)), atol=2e-4)
+
+
 @slow
 def test_the_app_trains_the_same_model_under_ray(tmp_path):
     assert simulated(tmp_path, "ray").tobytes() == simulated(tmp_path).tobytes()

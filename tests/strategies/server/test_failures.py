@@ -182,6 +182,16 @@ def test_too_few_nodes_for_the_strategy_end_the_run(setting):
         Federation(4).run(1, FedAvg(**{setting: 10}))
 
 
+def test_helpers_count_as_available_nodes_and_not_as_training_ones():
+    scheme = {"name": "falkor", "servers": 2, "open_sum": True}
+    federation = Federation(4, scheme)
+    federation.run(1, FedAvg(min_available_nodes=6))
+    np.testing.assert_allclose(federation.final[0], clear_mean(range(4), 1), atol=1e-4)
+    for setting, least in ("min_available_nodes", 7), ("min_train_nodes", 5):
+        with pytest.raises(ValueError, match=rf"2 helper\(s\) joined, and {setting} is {least}"):
+            Federation(4, scheme).run(1, FedAvg(**{"min_available_nodes": 6, setting: least}))
+
+
 def test_a_round_with_fewer_nodes_than_the_strategy_wants_says_so():
     federation = Federation(4)
 
