@@ -11,4 +11,5 @@ weight_decay: 0.0
 batch_size: 128
 epochs: 1
 steps: null
+cycle: null
 threads: 1
