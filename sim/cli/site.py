@@ -1,8 +1,10 @@
 """`blindsum site`: check a site's file and keys, and start its SuperNode."""
 
 import hashlib
+import multiprocessing
 import ssl
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -14,6 +16,7 @@ from ...strategies.protocol import ROLE, Peers, SiteKey, registry
 from .. import study, vertical
 from ..common import output, say
 from ..deployment import bundle, node_settings, start_supernode
+from ..engine import AppFolder
 from .arguments import whole_number, words_and_options
 from .keys import fingerprint
 
@@ -42,6 +45,18 @@ def _check_keys(paths: dict[str, Path], app: study.AppSettings | None) -> dict[s
         ROLE: key.site.role,
         **{f"blindsum-{name}": str(paths[name]) for name in ("key", "peers")},
     }
+
+
+def _check_mod(folder: Path) -> bool:
+    """Whether the ClientApp surely has the mod. The SuperNode keeps none of the app's imports."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        mods = pool.submit(AppFolder.read(folder, {}).secure_mods).result()
+    if not mods:
+        raise ConfigError(
+            f"The ClientApp in {folder} lacks secure_mod, so this site would ignore its key and "
+            "reply in the clear. Give it ClientApp(mods=[secure_mod])."
+        )
+    return any(mods)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -87,7 +102,13 @@ def main(arguments: Sequence[str]) -> int:
             raise ConfigError(f"out={out} lies in the app. Choose a folder outside it.")
         out.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=out).close()  # Fail now, and not when the run has ended.
-    output("The check found no problem.")
+    if app or parties or _check_mod(folder):
+        output("The check found no problem.")
+    else:
+        say(
+            "Warning: none of the ClientApp's mods is secure_mod. Unless one of them calls it, "
+            "this site ignores its key and replies in the clear."
+        )
     if not starts:
         return 0
     with ExitStack() as stack:

@@ -67,6 +67,10 @@ class AppFolder:
             sys.modules.update(aside)
             sys.path[:] = search
 
+    def secure_mods(self) -> list[bool]:
+        """It imports the ClientApp for good, so it suits a process of its own."""
+        return flower.secure_mods(self._load("clientapp", ClientApp))
+
     def _places(self, top: str) -> tuple[Path, Path]:
         return self.path / top, self.path / f"{top}.py"
 

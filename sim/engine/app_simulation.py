@@ -99,7 +99,7 @@ class AppSimulation(Metered):
 
     def run(self, server: ServerApp, client: ClientApp) -> None:
         """Raises an `InputError` if the app fails, or if no training of its had a sum."""
-        if any(isinstance(mod, type(secure_mod)) for mod in flower.mods(client)):
+        if any(flower.secure_mods(client)):
             raise ConfigError(_SECURED.format("secure_mod"))
         scheme, terms = self._scheme, self._terms
         choices: dict[str, Any] = {

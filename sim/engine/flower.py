@@ -25,6 +25,7 @@ from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
 from ...strategies.common import array_record, log, new_array
+from ...strategies.node import secure_mod
 
 __all__ = [
     "NodeInfo",
@@ -37,7 +38,7 @@ __all__ = [
     "get_project_config",
     "legacy_server_fn",
     "load_app",
-    "mods",
+    "secure_mods",
     "serialise",
     "server_context",
     "set_id",
@@ -103,8 +104,9 @@ def legacy_server_fn(app: ServerApp) -> Callable[[Context], ServerAppComponents]
     return app._server_fn or (lambda context: parts)
 
 
-def mods(app: ClientApp) -> list[Any]:
-    return app._mods
+def secure_mods(app: ClientApp) -> list[bool]:
+    """For each of the app's mods, whether it is `secure_mod`."""
+    return [isinstance(mod, type(secure_mod)) for mod in app._mods]
 
 
 def with_main(app: ServerApp, main: Callable[[Any, Context], None]) -> ServerApp:

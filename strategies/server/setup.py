@@ -157,4 +157,6 @@ def _deal(
 
 def failure(transport: Transport, problem: str) -> ConfigError:
     reasons = list(dict.fromkeys(rejection.reason for rejection in transport.rejections))[:3]
-    return ConfigError(" ".join([problem, *(f"Refused: {reason}." for reason in reasons)]))
+    # A train function that gets the set-up's message fails on the first record that it looks up.
+    hint = ["Does the ClientApp have secure_mod?"] * any("KeyError" in x for x in reasons)
+    return ConfigError(" ".join([problem, *(f"Refused: {reason}." for reason in reasons), *hint]))

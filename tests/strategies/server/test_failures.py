@@ -182,6 +182,20 @@ def test_too_few_nodes_for_the_strategy_end_the_run(setting):
         Federation(4).run(1, FedAvg(**{setting: 10}))
 
 
+def test_nodes_that_lack_the_mod_are_asked_about_it():
+    app = ClientApp()
+
+    @app.train()
+    def _(message, context):
+        try:
+            return Message(RecordDict({"arrays": message.content["arrays"]}), reply_to=message)
+        except KeyError as error:  # A SuperNode words it so.
+            return Message(Error(1, f"{type(error)}:<'{error}'>"), reply_to=message)
+
+    with pytest.raises(ValueError, match="Does the ClientApp have secure_mod"):
+        SecureAggregation(FedAvg()).start(LocalGrid(app, 3), ArrayRecord([np.zeros(2)]), 1)
+
+
 def test_helpers_count_as_available_nodes_and_not_as_training_ones():
     scheme = {"name": "falkor", "servers": 2, "open_sum": True}
     federation = Federation(4, scheme)
