@@ -192,8 +192,8 @@ def test_nodes_that_lack_the_mod_are_asked_about_it():
         except KeyError as error:  # A SuperNode words it so.
             return Message(Error(1, f"{type(error)}:<'{error}'>"), reply_to=message)
 
-    with pytest.raises(ValueError, match="Does the ClientApp have secure_mod"):
-        SecureAggregation(FedAvg()).start(LocalGrid(app, 3), ArrayRecord([np.zeros(2)]), 1)
+    with LocalGrid(app, 3) as grid, pytest.raises(ValueError, match="have secure_mod"):
+        SecureAggregation(FedAvg()).start(grid, ArrayRecord([np.zeros(2)]), 1)
 
 
 def test_helpers_count_as_available_nodes_and_not_as_training_ones():
