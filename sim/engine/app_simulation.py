@@ -250,8 +250,7 @@ class AppSimulation(Metered):
     def before_round(self, request: RoundRequest) -> None:
         coordinator, self._secure._polls = self._secure._coordinator, ()
         self._kind, self._reply = coordinator.transport.kind, None
-        self.grid._messages.clear()
-        self.grid._with_helpers.clear()
+        super().before_round(request)
         if self._kind.partition(".")[0] == "train":
             self._end_round()
             assert isinstance(request.content, RecordDict)
