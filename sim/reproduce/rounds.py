@@ -158,6 +158,7 @@ def one(store: Store, case: Case) -> Result:
     curve = curves.named(case["curve"]) if "curve" in case else None
     if curve:
         case = case | {key: value for key, value in curve.settings.items() if key[:4] == "task"}
+        case.pop("task.precision", None)  # Most CPUs would only emulate bfloat16, and slowly.
     settings = {key: value for key, value in case.items() if key.startswith("scheme.")}
     scheme = registry.build(case["scheme"], settings)
     task = model(store, case) if "task" in case or "architecture" in case else None

@@ -5,27 +5,24 @@ shared:
     CIFAR:
       task: cifar10_alexnet
       optimizer: momentum
-      rounds: 100
-      score_every: 20
-      task.cycle: 100
+      rounds: 180
+      score_every: 30
+      task.cycle: 180
       task.steps: 7
       task.batch_size: 32
       task.optimizer: muon
       task.lr: 0.007
       task.momentum: 0.6
-      task.precision: bfloat16
-      task.augment: false
       task.dropout_layers: false
       task.he_init: true
     LSTM:
       task: tiny_shakespeare_gru
       optimizer: momentum
       optimizer.eta: 2.0
-      rounds: 24
-      score_every: 8
-      task.cycle: 24
+      rounds: 72
+      score_every: 12
+      task.cycle: 72
       task.steps: 8
       task.batch_size: 4
       task.lr: 0.0015
-      task.precision: bfloat16
       task.window: 20

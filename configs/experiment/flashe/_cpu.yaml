@@ -18,26 +18,24 @@ shared:
     GRU:
       task: shakespeare
       optimizer: momentum
-      rounds: 100
-      score_every: 25
-      task.cycle: 100
+      rounds: 280
+      score_every: 40
+      task.cycle: 280
       task.steps: 8
       task.batch_size: 12
       task.lr: 0.003
-      task.precision: bfloat16
       task.window: 20
     CNN:
       task: femnist
       optimizer: momentum
-      rounds: 100
-      score_every: 20
-      task.cycle: 100
+      rounds: 280
+      score_every: 40
+      task.cycle: 280
       task.steps: 8
       task.batch_size: 32
       task.optimizer: sgd
       task.lr: 0.05
       task.momentum: 0.5
       task.max_grad_norm: 4
-      task.precision: bfloat16
       task.dropout_layers: false
       task.he_init: true

@@ -39,7 +39,7 @@ published:
 notes:
   - ${shared.clear}
   - quick: ${shared.epoch}
-    cpu: A round is that of our own recipe, which is timed once for all schemes.
+    cpu: A round is that of our own recipe, which is timed in float32, once for all schemes.
     paper: ${shared.epoch}
   - quick: &totals Totals are for the paper's 374, 95 and 277 rounds. Ratios are to quantized.
     cpu: Totals are for the rounds of our kept curves, and the paper's for its own. Ratios are to quantized.
