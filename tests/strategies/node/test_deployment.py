@@ -25,10 +25,7 @@ from blindsum.strategies.node.state_store import NodeStateStore
 from blindsum.strategies.common.wire import unwrap
 from . import client
 
-app = ClientApp()
-
-@app.train()
-def train(message, context):
+def audited(message, context, _):
     request, vault = unwrap(message.content), NodeStateStore(context.state)
     _, update = vault.pending() or (None, None)
     reply = client.app(message, context)
@@ -43,6 +40,8 @@ def train(message, context):
             (home / "hanging").touch()
             time.sleep(600)
     return reply
+
+app = ClientApp(mods=[audited])
 """
 
 
@@ -224,6 +223,7 @@ def test_a_run_outlives_its_serverapp_and_all_its_supernodes(tmp_path):
         folder, running = consortium.folder, consortium.submit({"rounds": 5})
         while not (folder / "superlink/died").exists():
             assert running.poll() is None, (folder / "operator/log.txt").read_text()
+            consortium._check_running()
             time.sleep(0.2)
         consortium.__exit__()
         for path in folder.glob("superlink/state.db*"):
