@@ -1,5 +1,7 @@
 """Drop-outs at any exchange of a run, and what serving costs."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -59,6 +61,9 @@ def test_a_run_from_before_the_setting_is_grouped_with_those_at_its_default(tmp_
     old = tmp_path / "0/config.yaml"
     old.write_text(old.read_text().replace("dropout_at: upload\n", ""))
     assert "dropout_at" not in old.read_text()
+    summary = json.loads((path := tmp_path / "0/summary.json").read_text())
+    summary["versions"]["blindsum"] = "0.1.0"
+    path.write_text(json.dumps(summary))
     (study,) = studies(find_runs(tmp_path))
     assert [len(group.runs) for group in study.groups] == [2]
 

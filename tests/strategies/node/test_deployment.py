@@ -25,10 +25,10 @@ from blindsum.strategies.node.state_store import NodeStateStore
 from blindsum.strategies.common.wire import unwrap
 from . import client
 
-def audited(message, context, _):
+def audited(message, context, call_next):
     request, vault = unwrap(message.content), NodeStateStore(context.state)
     _, update = vault.pending() or (None, None)
-    reply = client.app(message, context)
+    reply = call_next(message, context)
     if request.get("upload") and not reply.has_error():
         seat, home = vault.get("seat"), Path(context.node_config["model-file"]).parent
         note = {name: seat[name].hex() for name in ("group_key", "secret", "identity")}
@@ -42,6 +42,7 @@ def audited(message, context, _):
     return reply
 
 app = ClientApp(mods=[audited])
+app.train()(client.app)
 """
 
 
