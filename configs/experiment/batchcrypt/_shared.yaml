@@ -22,5 +22,9 @@ shared:
     CIFAR/batchcrypt: { epochs: 279 }
     LSTM/batchcrypt: { epochs: 23 }
   about: A round is one minibatch. Updates are random, in the model's shapes. The LSTM is a GRU, as in the authors' code.
+  about_totals:
+    quick: ${shared.about}
+    cpu: A round is one minibatch, or that of a kept curve. Updates are random, in the model's shapes. The LSTM is a GRU.
+    paper: ${shared.about}
   fate: stock is Paillier with a ciphertext for each value, as in the paper's FATE.
   left_out: most of the paper's 50 rounds a case, and stock on the whole of the two larger models.

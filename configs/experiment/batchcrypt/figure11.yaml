@@ -20,7 +20,7 @@ published:
   LSTM/batchcrypt: [80.65, 83.3]
 plot: { bars: [machines, egress], unit: dollars, log: true }
 notes:
-  - ${shared.about}
+  - ${shared.about_totals}
   - ${shared.fate}
   - The paper's ratios for egress follow from its savings of 97.4%, 98.6% and 98.8%.
 left_out: ${shared.left_out}

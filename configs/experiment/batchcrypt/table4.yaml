@@ -20,5 +20,5 @@ published:
   FMNIST/batchcrypt: [13.76, 37.96, 1.78]
   CIFAR/batchcrypt: [72.32, 72.01, 2.84]
   LSTM/batchcrypt: [80.65, 87.23, 7.55]
-notes: ["${shared.about}", "${shared.fate}", The paper's ratios are those in its text.]
+notes: ["${shared.about_totals}", "${shared.fate}", The paper's ratios are those in its text.]
 left_out: ${shared.left_out}
