@@ -175,21 +175,24 @@ class Suite:
         if any(traffic.telling(zeros[client], noise[client]) for client in zeros.keys() & noise):
             self._add(4, "updates of zeros and of noise", ["their uploads can be told apart"])
         self._probe(4, "that uploads look random: zeros compress as noise does", why=unseen)
-        answers = [e.answer.get("body", {}) for e in trial.tape if e.party < trial.clients]
-        values = [float(x) for update in trial.scenes[0].updates for x in update["w"][1:3]]
-        losses = [
-            loss(c) * w for c, weight in enumerate(conformance_scenes.WEIGHTS) for w in (1, weight)
+        answers = [
+            (e.party, e.answer.get("body", {})) for e in trial.tape if e.party < trial.clients
         ]
-        secrets = {"an update's values": values, "a client's loss": losses}
+        bodies, weights = [body for _, body in answers], conformance_scenes.WEIGHTS
+        values = [float(x) for update in trial.scenes[0].updates for x in update["w"][1:3]]
+        losses = [loss(c) * w for c, weight in enumerate(weights) for w in (1, weight)]
+        shown = {
+            "an update's values": traffic.shows(bodies, values),
+            "a client's loss": traffic.shows(bodies, losses),
+        }
         admitted = " ".join([self.threats.server_sees, *self.threats.leaks])
         if "each client's sample count" in admitted:
             self._omit(4, "sample counts", "the threat model gives them to the server")
         else:
-            secrets["a client's sample count"] = list(conformance_scenes.WEIGHTS)
-        for title, numbers in secrets.items():
-            if traffic.shows(answers, numbers):
-                self._add(4, "recognisable numbers", [f"the server can read {title}"])
-        self._probe(4, f"that no reply shows {' or '.join(secrets)}", why=unseen)
+            shown["a client's sample count"] = traffic.shows_own(answers, weights)
+        readable = (f"the server can read {title}" for title in shown if shown[title])
+        self._add(4, "recognisable numbers", readable)
+        self._probe(4, f"that no reply shows {' or '.join(shown)}", why=unseen)
         if self.scheme.clients_open:
             if traffic.exposed_model(trial):
                 self._add(4, "a whole run", ["the server can read the model"])

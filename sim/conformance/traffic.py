@@ -100,6 +100,15 @@ def shows(packets: Iterable[Packet], numbers: Sequence[float]) -> bool:
     return False
 
 
+def shows_own(replies: Iterable[tuple[int, Packet]], counts: Sequence[int]) -> bool:
+    """Whether clients' replies show their own small integers as many times as there are clients.
+
+    A ciphertext's last bits and its padding spell a given small integer in about one field in a
+    thousand. A leak comes again, at each client or in each round.
+    """
+    return sum(shows([body], [counts[client]]) for client, body in replies) >= len(counts)
+
+
 def exposed_keys(trial: Trial, calm: int) -> Iterator[str]:
     """The keys that can be read in a message, a log or the result.
 

@@ -224,6 +224,23 @@ class IgnoresAdam(Helped):
         return Altered(lambda mean, _: replace(mean, stepped=True))
 
 
+class Adding(EXAMPLE["Client"]):
+    def upload(self, update, request):
+        return super().upload(update, request) | {"more": self.more(int(update.weight))}
+
+
+class CountInBytes(Helped):
+    class client(Adding):
+        def more(self, count):
+            return count.to_bytes(8, "little")
+
+
+class CountOfOneClient(Helped):
+    class client(Adding):
+        def more(self, count):
+            return count if self.seat.party == 3 else 0
+
+
 class PairClient(Client):
     """It masks only the values, so the codec cannot tell that a mask is left."""
 
@@ -319,6 +336,8 @@ def short(monkeypatch):
         (MembersOpenTwo, 6, "a sum of 2 clients was opened"),
         (ReusedMask, 3, "client 0 in round 2 and client 0 in round 3 mask 'values' alike"),
         (InTheClear, 4, "their uploads can be told apart"),
+        (CountInBytes, 4, "the server can read a client's sample count"),
+        (CountOfOneClient, 4, "the server can read a client's sample count"),
         (IgnoresDropouts, 8, "On a client that drops out in mid-round"),
         (KeyFromSeed, 1, "a key follows from the seed"),
         (KeyFromGlobalGenerator, 1, "the same key is dealt in both"),
@@ -340,6 +359,17 @@ def test_a_broken_scheme_fails_for_the_right_reason(short, scheme, rule, reason)
     assert not report
     assert report.broken == {rule}
     assert any(reason in str(finding) for finding in report.findings)
+
+
+def test_padding_that_spells_a_sample_count_by_chance_is_no_leak(short):
+    class Padded(Helped):
+        class client(Adding):
+            def more(self, count):
+                own = (self.turn.round, self.seat.party) == (1, 0)
+                last = conformance_scenes.WEIGHTS[0 if own else (self.seat.party + 1) % 5]
+                return os.urandom(30) + last.to_bytes(2, "little") + bytes(20)
+
+    assert check_scheme(Padded)
 
 
 def test_a_client_that_serves_is_lost_at_each_exchange_in_turn():
