@@ -21,6 +21,7 @@ task:
   model: auto # logistic or linear. auto takes linear for a label that is a measurement.
   penalty: null # Newton's, as scikit-learn's 1 / C. By default 1 for classes, and 0 for a number.
   # The rest are SGD's.
+  public: null # A table of public or invented rows, for the scales, categories and classes.
   hidden: null # The width of a hidden layer. Without one, logistic regression.
   optimizer: sgd
   lr: 0.05

@@ -1,5 +1,6 @@
 """Writes four hospitals' admissions to data/, and some whose outcome is open to new.csv.
 
+public.csv stands for a table that anybody may see, which training under privacy needs.
 All of it is invented: no row is a real patient's. Each hospital saves its file in its own way.
 """
 
@@ -51,6 +52,7 @@ def main() -> None:
         table.to_csv(folder / f"{name}.csv", index=False, **style)
         print(f"{folder / name}.csv: {len(table)} invented admissions")
     admissions("new", 20, 65, rng).drop(columns="Readmitted").to_csv("new.csv", index=False)
+    admissions("public", 30, 60, rng).to_csv("public.csv", index=False)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ _FOR_NEWTON = (
     *("execution", "engine", "network", "wandb", "device", "score_every", "out", "resume"),
     *("hydra", "app", "run_config", "privacy"),
 )
-_SGD_TASK = [f"task.{key}" for key in ("hidden", *TRAINING) if key != "threads"]
+_SGD_TASK = [f"task.{key}" for key in ("public", "hidden", *TRAINING) if key != "threads"]
 
 
 def is_study(config: Mapping[str, Any]) -> bool:

@@ -45,7 +45,7 @@ def secure_total(
     if terms.privacy:
         raise ConfigError(
             "privacy does not cover a study's statistics, which scale its columns and are exact. "
-            "Scale the columns by public figures, and give them to a TorchTask."
+            "Set task.public to a table of public or invented rows with the same columns."
         )
     updates = []
     for client, own in enumerate(rows):

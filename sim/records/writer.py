@@ -33,7 +33,7 @@ _FREE = (
     *("insecure", "scheme.workers", "task.threads", "task.download"),
 )
 # How to find and read the data. These may differ where a fingerprint shows it to be the same.
-_READING = ("task.path", "task.guest", "task.host", "task.encoding", "task.decimal")
+_READING = ("task.path", "task.public", "task.guest", "task.host", "task.encoding", "task.decimal")
 
 
 class WriteError(OSError):

@@ -50,7 +50,7 @@ from ..study import AppSettings, Results, StudyGrid, answering, conduct, overvie
 from .job import Job
 
 _NO_WAIT = 1e-3  # Seconds. A simulated node that has not answered never will.
-_LATER = ("solver", "model", "penalty", "min_cell", "columns", "classes", "spellings")
+_LATER = ("solver", "model", "penalty", "min_cell", "columns", "classes", "spellings", "public")
 _LEAK = (
     "to the server: the names of the columns, categories and classes, and every exact sum over all "
     "the sites: counts however small, moments, gradients, Hessians and the test rows' scores"
@@ -84,11 +84,11 @@ def choose_solver(config: Config) -> str:
     for key in _LATER:  # A file written for release 0.1 may list every key of its own.
         task.setdefault(key, defaults["task"][key])
     check_choice("task.solver", task["solver"], ("auto", *ROUNDS))
-    if unit := config["privacy"].get("unit"):
+    if (unit := config["privacy"].get("unit")) and task["public"] is None:
         raise ConfigError(
             f"privacy={unit} does not cover a study's statistics, since its categories, scales, "
-            "counts and Newton steps are exact. Scale the columns by public figures, and give "
-            "them to a TorchTask."
+            "counts and Newton steps are exact. To train by SGD without them, set task.public to "
+            "a table of public or invented rows with the same columns."
         )
     stored, asked = stored_config(config), _sgd_settings(config, defaults)
     if task["solver"] == "auto" and isinstance(stored.get("task"), dict):

@@ -11,7 +11,15 @@ import pandas as pd
 
 from ..interface import DataError, Federation, Indices, Task, Total, partition
 from ..study import MOST_INPUTS, Agreement, Site, Study, agree, clear_total, too_many_classes
-from ..tabular import MOST_CATEGORIES, ColumnEncoding, Columns, SiteFile, gather, site_files
+from ..tabular import (
+    MOST_CATEGORIES,
+    ColumnEncoding,
+    Columns,
+    SiteFile,
+    gather,
+    public_encoding,
+    site_files,
+)
 
 
 def load(settings: Mapping[str, Any]) -> "Tables":
@@ -19,7 +27,10 @@ def load(settings: Mapping[str, Any]) -> "Tables":
     if lacking := [f"task.{k}={v}" for k, v in wanted.items() if settings[k] in (None, "")]:
         raise DataError(f"task=csv needs {' and '.join(lacking)}.")
     path, columns = Path(str(settings["path"])).expanduser(), Columns.of(settings)
-    return Tables.read(path, columns, settings["test_share"], settings["hidden"])
+    tables = Tables.read(path, columns, settings["test_share"], settings["hidden"])
+    if (public := settings.get("public")) is not None:
+        tables.public = public_encoding(Path(str(public)).expanduser(), columns, tables.files)
+    return tables
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +66,7 @@ class Tables:
     columns: Columns
     test_share: float
     hidden: int | None
+    public: ColumnEncoding | None = None  # It takes the place of the sites' own statistics.
     _agreed: list[Agreement] = field(default_factory=list)
 
     @classmethod
@@ -70,7 +82,7 @@ class Tables:
 
     @property
     def _data(self) -> object:
-        return self.rows, self.site_of
+        return self.rows, self.site_of, *([self.public.to_array()] if self.public else [])
 
     def holdings(self, federation: Federation) -> list[Holding]:
         columns, files = self.columns, self.files
@@ -127,25 +139,28 @@ class Tables:
             raise DataError("\n".join(problems))
         return parts, test
 
+    def _fit(self, sites: list[Any], classes: list[str], total: Total) -> ColumnEncoding:
+        encoding = ColumnEncoding.fit(sites, classes, total)
+        for agreed in self._agreed:
+            spelt = dict(zip(agreed.classes, agreed.class_names, strict=True))
+            encoding = replace(agreed.described(encoding), class_names=[spelt[x] for x in classes])
+        return encoding
+
     def _build(self, federation: Federation, training: Mapping[str, Any], total: Total) -> Task:
         from ..training import Recipe, TableTask  # A regression needs no torch.
 
         label = self.columns.label
-        classes, labels = np.unique(self.rows[label].to_numpy(), return_inverse=True)
+        classes = self.public.classes if self.public else sorted(set(self.rows[label]))
+        labels = pd.Index(classes, object).get_indexer(self.rows[label])
         if not 2 <= len(classes) <= MOST_CATEGORIES:
             raise DataError(too_many_classes(label, len(classes)))
         parts, test = self.split(labels, federation)
         features = self.rows.drop(columns=[*self.columns.keys.values()])
-        encoding = ColumnEncoding.fit(
-            [features.iloc[rows] for rows in parts], classes.tolist(), total
-        )
+        encoding = self.public or self._fit([features.iloc[x] for x in parts], classes, total)
         if not 0 < encoding.width * len(labels) <= MOST_INPUTS:
             raise DataError(
                 f"The columns give {encoding.width:,} inputs for each of {len(labels):,} rows, and "
                 f"there must be 1 to {MOST_INPUTS:,} in all. Change task.ignore."
             )
-        for agreed in self._agreed:
-            spelt = dict(zip(agreed.classes, agreed.class_names, strict=True))
-            encoding = replace(agreed.described(encoding), class_names=[spelt[x] for x in classes])
         inputs, recipe = encoding.apply(features), Recipe(**training)
         return TableTask(encoding, self.hidden, inputs, labels, parts, test, federation, recipe)

@@ -18,6 +18,7 @@ from ..tabular import (
     Cells,
     ColumnEncoding,
     decimal_mark,
+    doubts,
     misnamed,
     mistyped,
     oversized,
@@ -25,7 +26,6 @@ from ..tabular import (
     prediction_columns,
     read_cells,
     refuse,
-    unseen,
 )
 from .regression import log_chances
 
@@ -87,24 +87,6 @@ def _later_studies(model: File) -> Iterator[str]:
         )
 
 
-def _doubts(encoding: ColumnEncoding, rows: Any) -> Iterator[str]:
-    if encoding.warning:
-        yield encoding.warning
-    for name, known in encoding.categories.items():
-        yield from unseen(rows[name].astype(object).fillna(""), known)
-    for name, (mean, spread) in encoding.scales.items():
-        if name not in encoding.flagged and len(gaps := rows.index[rows[name].isna()]):
-            yield (
-                f"Column {name!r} is empty in {len(gaps):,} row(s), first in row {gaps[0]}. They "
-                "take the study's mean."
-            )
-        if len(far := rows.index[(rows[name] - mean).abs() > 20 * spread]):
-            yield (
-                f"Column {name!r} is over 20 deviations from the study's mean in {len(far):,} "
-                f"row(s), first in row {far[0]}. Check its unit and its decimal mark."
-            )
-
-
 def _labels(names: list[str]) -> Any:
     """Classes that are whole numbers or flags come back as such."""
     if all(x.removeprefix("-").isdecimal() and len(x) < 19 and str(int(x)) == x for x in names):
@@ -141,9 +123,8 @@ def predictions(
     frame = table if isinstance(table, pd.DataFrame) else cells.frame
     frame = frame.assign(**dict(zip(added, values, strict=True)))
     mark = typed.attrs["decimal"] or "."
-    return Predictions(
-        frame, cells.separator, mark, [*_later_studies(model), *_doubts(known, rows)]
-    )
+    warnings = [*_later_studies(model), known.warning, *doubts(known, rows, "the study")]
+    return Predictions(frame, cells.separator, mark, [*filter(None, warnings)])
 
 
 def predict(

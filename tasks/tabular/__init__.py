@@ -4,7 +4,8 @@ from . import spellings
 from .cells import DATES, MOST_CATEGORIES, is_number, quoted
 from .columns import Columns, column_names, decimal_mark
 from .encoding import ColumnEncoding, mean_and_variance, moments
-from .new_rows import misnamed, mistyped, prediction_columns, unseen
+from .new_rows import doubts, misnamed, mistyped, prediction_columns, unseen
+from .public import public_encoding
 from .read import Cells, column_name, read_cells, read_table, refuse
 from .sites import (
     DAY_ZERO,
@@ -34,6 +35,7 @@ __all__ = [
     "common_spellings",
     "csv_text",
     "decimal_mark",
+    "doubts",
     "gather",
     "hint",
     "identifying",
@@ -45,6 +47,7 @@ __all__ = [
     "oversized",
     "plain",
     "prediction_columns",
+    "public_encoding",
     "quoted",
     "read_cells",
     "read_table",

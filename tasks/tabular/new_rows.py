@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from .cells import DATES, is_date, is_number, quoted
+from .encoding import ColumnEncoding
 from .read import column_name
 from .sites import hint
 
@@ -58,3 +59,20 @@ def unseen(texts: Any, known: Collection[str]) -> Iterator[str]:
             f"{odd.index[0]}: {listed}{' and others' * (len(counts) > _LISTED)}. The model has "
             "learnt nothing about them."
         )
+
+
+def doubts(encoding: ColumnEncoding, rows: Any, origin: str) -> Iterator[str]:
+    """Where rows differ from those of `origin`, from which the encoding came."""
+    for name, known in encoding.categories.items():
+        yield from unseen(rows[name].astype(object).fillna(""), known)
+    for name, (mean, spread) in encoding.scales.items():
+        if name not in encoding.flagged and len(gaps := rows.index[rows[name].isna()]):
+            yield (
+                f"Column {name!r} is empty in {len(gaps):,} row(s), first in row {gaps[0]}. They "
+                f"take {origin}'s mean."
+            )
+        if len(far := rows.index[(rows[name] - mean).abs() > 20 * spread]):
+            yield (
+                f"Column {name!r} is over 20 deviations from {origin}'s mean in {len(far):,} "
+                f"row(s), first in row {far[0]}. Check its unit and its decimal mark."
+            )

@@ -99,7 +99,7 @@ def gather(path: Path, columns: Columns, files: list[SiteFile] | None = None) ->
     for file, frame in frames.items():
         frames[file] = sources[file].rows(columns, words.intersection(undecided(frame)))
     if frames:
-        problems += [*_absent(frames, columns), *_unlike(frames)]
+        problems += [*_absent(frames, columns), *unlike(frames)]
         problems += [f"{file}: {x}" for file in frames for x in unfilled(frames[file], columns)]
         rows = pd.concat(frames.values(), ignore_index=True)
         rows.attrs = {}  # pandas copies them at every step.
@@ -154,7 +154,7 @@ def _kind(frame: Any, name: str) -> str:
     return f"numbers in {unit}" if unit not in (None, DATES) else "numbers"
 
 
-def _unlike(frames: Frames) -> Iterable[str]:
+def unlike(frames: Frames) -> Iterable[str]:
     def names(files: Iterable[Path]) -> str:
         return ", ".join(file.name for file in files)
 
