@@ -179,6 +179,15 @@ def unknown_key(key: str, config: Config) -> ConfigError:
     return unknown("setting", key, known)
 
 
+def _lacking(key: str, overrides: Sequence[str]) -> Config:
+    """The settings of the chosen options. Of those in a sweep, it takes one without this key."""
+    pairs = (text.partition("=") for text in overrides)
+    chosen = {group: options.split(",") for group, _, options in pairs if group in GROUPS}
+    first, own = [f"{group}={options[0]}" for group, options in chosen.items()], key.split(".")[0]
+    swept = (_compose([*first, f"{own}={option}"]) for option in chosen.get(own, ()))
+    return next((config for config in swept if key not in keys(config)), None) or _compose(first)
+
+
 @contextmanager
 def explained(overrides: Sequence[str]) -> Iterator[None]:
     """Turn Hydra's errors into short ones, with a suggestion for a mistyped name."""
@@ -192,8 +201,7 @@ def explained(overrides: Sequence[str]) -> Iterator[None]:
             installed = registry.names() if match[1] == "scheme" else []
             raise unknown(match[1], match[2], {*choices(match[1]), *installed}) from None
         if match := re.search(r"Could not override '([^']*)'", text):
-            chosen = [o.partition(",")[0] for o in overrides if o.partition("=")[0] in GROUPS]
-            raise unknown_key(match[1], _compose(chosen)) from None
+            raise unknown_key(match[1], _lacking(match[1], overrides)) from None
         text = text or str(error.__cause__)
         lines = [line for line in text.splitlines() if line and not line.startswith("See http")]
         if text.startswith("Ambiguous value"):

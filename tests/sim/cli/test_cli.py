@@ -107,6 +107,7 @@ def test_compare_prints_a_row_and_makes_a_folder_for_each_scheme(tmp_path, capsy
         (["run", "scheme=flash"], "Did you mean 'flashe'"),
         (["run", "round=3"], "Did you mean 'rounds'"),
         (["run", "scheme.bit=3"], "Did you mean 'bits'"),
+        (["run", "-m", "scheme=flashe,ckks", "scheme.masking=single"], "scheme=ckks setting"),
         (["run", "clients=0"], "clients must be"),
         (["run", "scheme.clip=nan"], "scheme.clip must be"),
         (["run", "scheme=plain,flashe"], "blindsum run -m"),
