@@ -32,8 +32,9 @@ class Pipeline:
         if mean.counts and (names := self.reports):
             totals = dict(zip(names, map(float, mean.counts[-len(names) :]), strict=True))
             mean = replace(mean, notes=mean.notes | totals, counts=mean.counts[: -len(names)])
+        adaptive = self.stages and mean.stepped and terms.optimizer.name != "fedavg"
+        step = mean.values.copy() if adaptive else None
         for stage in reversed(self.stages):
-            step = mean.values.copy() if mean.stepped and terms.optimizer.name != "fedavg" else None
             mean = stage.inverse(mean, terms, turn, clients)
             if step is not None and not np.array_equal(step, mean.values):
                 raise ConfigError(
