@@ -150,6 +150,7 @@ class RayGrid(LocalGrid):
     ) -> None:
         super().__init__(app, clients, helpers, run_config=run_config, _strict=_strict)
         self._address, self._warm_ups, self._cpus, self._gpu = address, _warm_ups, cpus, gpu
+        self._busy: dict[int, Future[Any]] = {}  # By party: the job whose state is still to come.
 
     def __enter__(self) -> Self:
         import ray
@@ -184,14 +185,24 @@ class RayGrid(LocalGrid):
         if (sent := self._send(message)) is None:
             return None
         party, request = sent
-        return party, self._threads.submit(self._process, request, self.contexts[party])
+        self._take_state(party)
+        self._busy[party] = self._threads.submit(self._process, request, self.contexts[party])
+        return party, self._busy[party]
+
+    def _take_state(self, party: int) -> None:
+        """A node answers one message at a time, each with the state that the last one left."""
+        if future := self._busy.pop(party, None):
+            with stage(None):
+                (reply, _), context = future.result()
+            if not isinstance(reply, Exception):
+                self.contexts[party].state = context.state
 
     def _collect(self, party: int, future: Future[Any]) -> Message:
-        with stage(None):
-            (reply, seconds), context = future.result()
-            if isinstance(reply, Exception):
-                raise reply
-            self.contexts[party].state = context.state
+        if self._busy.get(party) is future:
+            self._take_state(party)
+        (reply, seconds), _ = future.result()
+        if isinstance(reply, Exception):
+            raise reply
         charge(seconds)
         return self._carry(reply, self._sent, party)
 
@@ -201,9 +212,15 @@ class RayGrid(LocalGrid):
     def _deliver_all(self, messages: Iterable[Message]) -> Iterator[Message]:
         """Replies come in the order of the requests, and few are in memory at a time."""
         running: deque[tuple[int, Future[Any]]] = deque()
-        for job in filter(None, map(self._submit, messages)):
-            running.append(job)
-            if len(running) > 2 * self._actors:
+        try:
+            for job in filter(None, map(self._submit, messages)):
+                running.append(job)
+                if len(running) > 2 * self._actors:
+                    yield self._collect(*running.popleft())
+            while running:
                 yield self._collect(*running.popleft())
-        while running:
-            yield self._collect(*running.popleft())
+        finally:
+            # Under `LocalGrid` a node whose reply is not read has not run.
+            for party, future in running:
+                if self._busy.get(party) is future:
+                    del self._busy[party]
