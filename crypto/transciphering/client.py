@@ -3,7 +3,7 @@
 import math
 import secrets
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -198,19 +198,21 @@ class ClientKey:
         words = rubato.keystream(self._words, nonce, check_whole("size", size, 1, 2**48))
         return Keystream(self.client, self.key_id, nonce, words)
 
-    def encrypt(self, stream: Keystream, values: ArrayLike) -> bytes:
-        """The online step. It uses up the nonce, so store `to_bytes()` again afterwards."""
+    def encrypt(self, stream: Keystream, values: ArrayLike, summands: int | None = None) -> bytes:
+        """The online step. It uses up the nonce, so store `to_bytes()` again afterwards.
+
+        A sum of at most `summands` of the clients has less noise, and so a higher limit.
+        """
         vector, size = np.asarray(values), len(stream.words)
+        limit = replace(self.params, clients=summands or self.params.clients).limit
         if (stream.client, stream.key_id) != (self.client, self.key_id):
             raise InputError("The keystream was made by another key.")
         if vector.shape != (size,) or vector.dtype.kind not in "iu":
             raise InputError(
                 f"The keystream is for {size} integers, not {vector.dtype} of shape {vector.shape}."
             )
-        if max(int(vector.max()), -int(vector.min())) > self.params.limit:
-            raise InputError(
-                f"A value's magnitude is above {self.params.limit}, so the sum could wrap."
-            )
+        if max(int(vector.max()), -int(vector.min())) > limit:
+            raise InputError(f"A value's magnitude is above {limit}, so the sum could wrap.")
         self._refuse_used(stream.nonce)
         self._used.add(stream.nonce)
         parts = [CLIENT.pack(self.client), stream.nonce, rubato.encrypt(stream.words, vector)]

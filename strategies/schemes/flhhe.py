@@ -39,8 +39,8 @@ from ..scheme import (
     to_bytes,
 )
 
-# Opened sums are rounded to a multiple of this. The remainder, of standard deviation 2.3, stands
-# in for Rubato's noise should the server ever be shown the model.
+# Opened sums are rounded to a multiple of this. Should the server ever be shown the model, the
+# remainder stands in for Rubato's noise. Its deviation is 2.3, or less where the sum is known.
 _GRAIN = 8
 _HALF_BOOT_BYTES = 65_000  # For each of the ring's coefficients.
 
@@ -88,7 +88,7 @@ class _Cipher(Cipher):
         stream = (seat.cache or {}).pop("stream", None)
         if stream is None or stream.nonce != nonce:
             stream = key.keystream(nonce, job.ring.count)
-        return key.encrypt(stream, join(values))
+        return key.encrypt(stream, join(values), len(job.invited))
 
     def accumulator(self, job: Job, public: bytes) -> Accumulator:
         assert self.prepared
