@@ -3,7 +3,7 @@
 import logging
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn, cast
 
@@ -109,11 +109,23 @@ def answer(
     return dict(reply.content.config_records[RECORD_KEY_CONFIGS])
 
 
+def _group_sizes(neighbours: Mapping[int, set[int]], slots: Iterable[int]) -> Iterator[int]:
+    """Of the connected components of the graph among these clients."""
+    unseen = set(slots)
+    while unseen:
+        group = [unseen.pop()]
+        for slot in group:
+            group += neighbours[slot] & unseen
+            unseen -= neighbours[slot]
+        yield len(group)
+
+
 class _Tunnel(Grid):
     """Each `send_and_receive` is one `Round.ask`."""
 
     def __init__(self, round_: Round, on_upload: Callable[[int, Packet], None]) -> None:
         self._round, self._on_upload = round_, on_upload
+        self._neighbours: dict[int, set[int]] = {}
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
@@ -135,7 +147,21 @@ class _Tunnel(Grid):
         # The workflow would go on, and later ask for shares of keys that were never shared.
         if stage in (Stage.SETUP, Stage.SHARE_KEYS) and len(replies) < len(sent):
             raise SkippedError("a client left while SecAgg+ was sharing keys")
+        if stage == Stage.SHARE_KEYS:
+            for slot, body in bodies.items():
+                self._neighbours[slot] = {int(key) - _FIRST_NODE for key in body if key.isdigit()}
+        if upload:
+            self._check_groups()
         return replies
+
+    def _check_groups(self) -> None:
+        """Masks cancel within each group that dropouts leave, so unmasking opens each one's sum."""
+        least = self._round.terms.min_clients
+        if (size := min(_group_sizes(self._neighbours, self._round.slots))) < least:
+            raise SkippedError(
+                f"dropouts cut a group of {size} client(s) off from the rest of SecAgg+'s graph, "
+                f"and min_clients is {least}"
+            )
 
     def _checked(self, stage: str, reply: Packet) -> Packet:
         """The workflow trusts what it gets: NumPy would broadcast a short vector into the sum."""

@@ -1,4 +1,4 @@
-"""Flower's own SecAgg+ as a baseline. This adds only the checks that keep its mean right."""
+"""Flower's own SecAgg+ as a baseline. This adds only checks on its mean and on min_clients."""
 
 import importlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -199,6 +199,8 @@ class SecAggPlus(Scheme):
             leaks=(
                 "each client's sample count, metrics, small integer tensors and number of values "
                 "clipped",
+                "to the server: each group's own sum, if dropouts cut the graph of neighbours into "
+                "groups of min_clients or more",
             ),
             assumption="the server follows the protocol, and does not search for the masks' seeds",
             breaks={
