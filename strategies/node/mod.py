@@ -232,10 +232,10 @@ class SecureMod:
             rank = context.node_config.get("partition-id")
             greeting = Applicant(store, policy, role).hello(request, rank)
             if not progress.run and (file := _state_file(policy, request.session, context)):
-                progress.version = file.version
-            return [greeting, _status(progress)]
+                progress.version, progress.lineage = file.version, file.lineage
+            return [greeting, _status(progress, policy)]
         if isinstance(request, Finish) and progress.left == request.attempt:
-            return [_status(progress)]  # The first reply was lost.
+            return [_status(progress, policy)]  # The first reply was lost.
 
         party = Participant(store, progress, policy.transforms, cache, self._projected)
         session, reply, given = party.session, {}, riding(message.content)
@@ -289,7 +289,7 @@ class SecureMod:
         if file := _state_file(policy, session, context):
             round_ = request.turn.round if isinstance(request, Step | Serve) else 0
             file.save(store, progress, round_)
-        status, seat = _status(progress), party.seat
+        status, seat = _status(progress, policy), party.seat
         own = [report for report in party.model.reports if seat.party in report.witnesses]
         status.testimony = [testify(seat.group_key, report, seat.party) for report in own] or None
         return [reply, status]
@@ -333,8 +333,12 @@ def _state_file(
     return NodeStateFile(policy.checkpoint, rank, session) if session.checkpoint else None
 
 
-def _status(progress: Progress) -> Status:
-    return Status(progress.version, progress.opened.get("train", 0), unsaved=progress.unsaved)
+def _status(progress: Progress, policy: Policy) -> Status:
+    opened, lineage = (
+        progress.opened.get("train", 0),
+        progress.lineage if policy.checkpoint else b"",
+    )
+    return Status(progress.version, opened, unsaved=progress.unsaved, lineage=lineage or None)
 
 
 def _read(message: Message) -> tuple[Envelope, Request]:

@@ -29,6 +29,10 @@ class NodeStateFile:
     def version(self) -> int | None:
         return self._saved.model.version if self._saved.model else None
 
+    @property
+    def lineage(self) -> bytes:
+        return self._saved.lineage
+
     def restore(self, store: NodeStateStore, round_: int) -> None:
         """Give a node that has just joined the run its state from before this round."""
         saved, progress = self._saved, store.progress()

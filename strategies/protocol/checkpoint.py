@@ -27,6 +27,7 @@ class ServerCheckpoint(Record):
     scores: list[tuple[int, Packet]]  # From `evaluate_fn`.
     model: StoredModel | None = None  # If clients open sums, only ever the initial one.
     begun: int = 0  # Under `privacy`, the last round that was begun.
+    lineage: bytes | None = None  # Of the model, if only the clients have it.
 
 
 class NodeCheckpoint(Record):

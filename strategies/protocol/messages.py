@@ -235,3 +235,4 @@ class Status(Record):
     opened: _Whole = 0  # The last round whose training sum it has tried.
     testimony: list[Testimony] | None = None
     unsaved: bool | None = None  # Its `on_model` failed.
+    lineage: bytes | None = None  # Of its model, if it keeps checkpoints.

@@ -1,7 +1,7 @@
 """Who holds the model, and what the server keeps so that any client can catch up."""
 
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -72,6 +72,11 @@ class ModelSync(ABC):
         """The model that comes with a client's keys."""
         return None
 
+    @property
+    def lineage(self) -> bytes | None:
+        """With checkpoints, what names the latest model among the clients' files."""
+        return None
+
     def resume(self, statuses: Mapping[int, Status]) -> None:  # noqa: B027
         """Go on from the models that the nodes have in their checkpoints."""
 
@@ -139,7 +144,9 @@ class ClientModelSync(ModelSync):
 
     clients_only = True
 
-    def __init__(self, initial: Model | None, version: int, history: int) -> None:
+    def __init__(
+        self, initial: Model | None, version: int, history: int, lineage: bytes | None = None
+    ) -> None:
         super().__init__()
         self._initial, self._version = initial, version
         self._sums: deque[Sum] = deque(maxlen=history)
@@ -150,12 +157,18 @@ class ClientModelSync(ModelSync):
         self._snapshot: tuple[int, bytes] | None = None
         self._versions: dict[int, int] = {}  # By node.
         self._slots: dict[int, int] = {}
-        # With checkpoints, by node: the version in its file, if it joined after the first set-up.
-        self._brought: dict[int, int | None] = {}
+        # A resumed run may repeat a round, so files can hold different models of one version.
+        self._checkpoints = False
+        self._lineages = {version: lineage} if lineage else {}  # This run's, by version.
+        self._held: dict[int, bytes] = {}  # The lineage of each node's model.
 
     @property
     def version(self) -> int:
         return self._version
+
+    @property
+    def lineage(self) -> bytes | None:
+        return self._lineages.get(self._version)
 
     def initial(self) -> StoredModel | None:
         return self._initial and self._initial.stored()
@@ -163,19 +176,23 @@ class ClientModelSync(ModelSync):
     def resume(self, statuses: Mapping[int, Status]) -> None:
         # Clients save a round before the server does, and never go back.
         newest = max((status.version or 0 for status in statuses.values()), default=0)
-        if newest < self._version:
+        found = Counter(x.lineage for x in statuses.values() if x.version == newest and x.lineage)
+        saved = self._lineages.get(newest)
+        if newest < self._version or (newest and saved and saved not in found):
             raise RunError(
                 f"The run cannot resume: only the clients had the model of round {self._version}, "
                 "and none that joined has it in its checkpoint."
             )
         if newest:
             self._initial, self._version = None, newest
-        self._brought = dict.fromkeys(statuses)
+        if found:
+            self._lineages[newest] = saved or max(found, key=found.__getitem__)
+        self._checkpoints = True
 
     def _known(self, node: int) -> int | None:
-        """Its version, but for a late node's own: the run may have repeated that round since."""
+        """The version of its model, unless this run has another of that version."""
         version = self._versions.get(node)
-        return None if version == self._brought.get(node) else version
+        return version if self._held.get(node) == self._lineages.get(version or 0) else None
 
     def _replayable(self, version: int | None) -> bool:
         oldest = self._sums[0].after if self._sums else self._version
@@ -206,7 +223,7 @@ class ClientModelSync(ModelSync):
 
     def held_by(self, nodes: Iterable[int]) -> bool:
         self._withdraw()
-        return bool(self._initial) or any(self._versions.get(n) == self._version for n in nodes)
+        return bool(self._initial) or any(self._known(n) == self._version for n in nodes)
 
     def lost(self, nodes: Iterable[int]) -> bool:
         return not self._initial and not self._versions.keys() & set(nodes)
@@ -239,8 +256,12 @@ class ClientModelSync(ModelSync):
             self._versions[node] = status.version
         else:
             raise MessageError("foreign message: it claims a model that the run has not reached")
-        if self._brought:
-            self._brought.setdefault(node, status.version)
+        if self._checkpoints and status.lineage and status.version is not None:
+            self._held[node] = status.lineage
+            if status.opened == status.version:
+                self._lineages[status.version] = status.lineage
+            elif status.version == self._version:  # Those that applied it may all have restarted.
+                self._lineages.setdefault(status.version, status.lineage)
         if status.opened == self._version != status.version:
             self._declined = self._version
         for part in status.testimony or ():
@@ -266,8 +287,6 @@ class ClientModelSync(ModelSync):
                 raise MessageError("stale message: the snapshot is not of the latest model")
             self._snapshot = self._version, read(reply, SealedModel).snapshot
 
-        if not (self._snapshot or self._current(present)):  # Only the files have a model.
-            self._brought = dict.fromkeys(self._brought)
         if self._current(nodes) == list(nodes):
             return list(nodes)
         donors = sorted(self._current(present), key=self._versions.__getitem__)

@@ -392,8 +392,9 @@ class SecureAggregation(Strategy):
             session, (run, model, first) = self._checkpointer.open(session, model)
             self._settings.terms = replace(self._settings.terms, seed=session.terms.seed)
         untrained = None if resumed or model.version else model
+        lineage = self._checkpointer.lineage if self._checkpointer else None
         sync = (
-            ClientModelSync(untrained, model.version, self._history)
+            ClientModelSync(untrained, model.version, self._history, lineage)
             if self._settings.scheme.clients_open
             else ServerModelSync(model)
         )

@@ -54,6 +54,11 @@ class Checkpointer:
         model = Model.restore(layout, stored) if stored else Model(layout, saved.version, [], [])
         return session, Resumed(session.run, model, max(saved.round, saved.begun) + 1)
 
+    @property
+    def lineage(self) -> bytes | None:
+        """Of the model to which the saved metrics belong."""
+        return self._saved.lineage
+
     def begin(self, number: int) -> None:
         """Under privacy a round spends its epsilon once it begins, so no resume may repeat it."""
         self._saved.begun = number
@@ -86,7 +91,7 @@ class Checkpointer:
         if not sync.held_by(coordinator.membership.clients):
             log.warning("Round %d has no checkpoint: no client has confirmed its model.", number)
             return
-        saved.round, saved.version = number, sync.version
+        saved.round, saved.version, saved.lineage = number, sync.version, sync.lineage
         saved.model = sync.model.stored() if sync.model else sync.initial()
         saved.totals = [(*key, dict(x.metrics), x.notes) for key, x in sync.totals.items()]
         saved.scores = [(key, dict(x)) for key, x in result.evaluate_metrics_serverapp.items()]
