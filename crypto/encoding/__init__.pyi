@@ -10,6 +10,7 @@ from .fixed_point import (
     objects,
 )
 from .packing import PIECE, Pieces, Ring, RingSum, join, readable, split
+from .pages import empty_vector
 from .sparse import Picks, Places, ScatteredRingSum, ScatteredSum
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "ScatteredRingSum",
     "ScatteredSum",
     "decode",
+    "empty_vector",
     "encode",
     "encode_factors",
     "encode_reciprocals",
