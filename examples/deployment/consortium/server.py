@@ -28,4 +28,5 @@ def main(grid: Grid, context: Context) -> None:
     initial = ArrayRecord({"weights": Array(task.initial())})
     result = strategy.start(grid, initial, config["rounds"], timeout=config["timeout"])
     for round_, metrics in result.train_metrics_clientapp.items():
-        print(f"Round {round_}: loss {metrics['loss']:.4f}")
+        if "loss" in metrics:  # privacy= withholds it.
+            print(f"Round {round_}: loss {metrics['loss']:.4f}")
