@@ -90,7 +90,7 @@ def test_a_busy_device_gets_no_more_work():
         owners[part.start] = threading.get_ident()
         if part.start == 0:
             assert others_done.wait(60)
-        elif len(owners) == 20:
+        elif part.start == 19:
             others_done.set()
 
     engine.spread(job, 20, 1, 2)

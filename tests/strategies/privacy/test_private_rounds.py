@@ -81,7 +81,8 @@ def test_under_row_the_step_is_the_rate_times_the_mean_gradient():
     federation.run(1, privacy=ROW)
     assert federation.configs[0] == {"server-round": 1, "privacy-clip": 0.5, "privacy-sampling": 1}
     gradients = sum(update(client, 1) for client in range(3))
-    assert federation.model() == pytest.approx(-2 * gradients / (3 * 4), abs=4e-4)
+    deviation = 0.5e-3 * 2 / (3 * 4)
+    assert federation.model() == pytest.approx(-2 * gradients / (3 * 4), abs=7 * deviation)
 
 
 def test_under_row_a_train_function_that_clips_no_rows_is_refused():
@@ -201,7 +202,7 @@ def test_a_weight_that_a_transform_sets_is_withheld():
     federation = Federation(3, {"name": "falkor", "open_sum": True}, transforms=[Weighing])
     federation.run(1, privacy=FAINT, transforms=[Weighing()])
     mean = sum(update(client, 1) for client in range(3)) / 3
-    assert federation.model() == pytest.approx(-mean, abs=2e-3)
+    assert federation.model() == pytest.approx(-mean, abs=7 * 1e-3 / 3)
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,9 @@ def clear(optimizer, rounds):
 
 def assert_follows(found, expected):
     for name in SCALES:
-        assert np.linalg.norm(found[name] - expected[name]) < 1e-4 * np.linalg.norm(expected[name])
+        # FedAvg's step is blurred by up to 2**-30 a value, which counts at the smallest scale.
+        allowed = 1e-4 * np.linalg.norm(expected[name]) + 1e-8
+        assert np.linalg.norm(found[name] - expected[name]) < allowed
     assert not found["frozen"].any()
 
 

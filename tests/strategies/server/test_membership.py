@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 from blindsum.crypto.common.errors import MessageError
 from blindsum.sim.conformance.tap import copy
+from blindsum.strategies import SecureAggregation
 from blindsum.strategies.common import read
 from blindsum.strategies.common.wire import to_bitmap, to_bytes
 from blindsum.strategies.node import NodeStateStore
@@ -187,7 +188,8 @@ def test_a_round_waits_out_a_short_outage(monkeypatch):
 
     federation.route = route
     monkeypatch.setattr("time.sleep", lambda _: federation.grid.offline.clear())
-    federation.run(2)
+    # The usual timeout is so short that a busy machine could pass it before the first sleep.
+    federation.start(SecureAggregation(FedAvg(fraction_evaluate=0.0), seed=0), 2, timeout=60)
     assert_allclose(federation.model(), sum(clear_mean(range(3), r) for r in (1, 2)), **CLOSE)
 
 
