@@ -57,9 +57,11 @@ def test_an_odd_row_changes_no_other_rows_inputs_and_nothing_is_summed(tmp_path,
     assert "over 20 deviations from public.csv's mean" in caplog.text
 
 
-def test_the_public_table_needs_no_site_or_group_and_may_be_saved_another_way(tmp_path):
+def test_the_public_table_needs_no_group_and_may_have_more_columns_and_be_saved_another_way(
+    tmp_path,
+):
     frame = patients().assign(patient=np.arange(240) // 2)
-    public = "\ufeffy;sex;ward;dose\r\nNo;Male;Nord;40,5\r\nYes;Female;Süd;59,5\r\n"
+    public = "\ufeffy;sex;ward;dose;note\r\nNo;Male;Nord;40,5;\r\nYes;Female;Süd;59,5;x\r\n"
     task = planned(settings(tmp_path, frame, public, group="patient")).task()
     assert task.encoding.scales == {"dose": (50, 9.5)}
 
@@ -78,6 +80,11 @@ def test_the_public_table_needs_no_site_or_group_and_may_be_saved_another_way(tm
 def test_a_public_table_that_does_not_fit_is_refused_with_the_cause(tmp_path, public, message):
     with pytest.raises(ValueError, match=message):
         planned(settings(tmp_path, public=public))
+
+
+def test_two_spellings_in_the_public_table_are_named(tmp_path, caplog):
+    planned(settings(tmp_path, public=f"{PUBLIC}45,Nord.,Male,No\n"))
+    assert "'ward' has 'nord.' and 'nord', which count as two" in caplog.text
 
 
 def test_a_sites_own_file_is_not_public(tmp_path):
