@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -22,3 +23,10 @@ def unbroken_lines(monkeypatch):
     """Tests look for phrases in messages, which a line break would split."""
     monkeypatch.setattr("blindsum.sim.common.console.WIDTH", 100_000)
     monkeypatch.setenv("COLUMNS", "1000")
+
+
+@pytest.fixture(autouse=True)
+def same_initial_weights():
+    """A model that a test builds must not depend on the process, or on the tests before it."""
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)

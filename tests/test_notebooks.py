@@ -1,6 +1,7 @@
 import os
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import nbformat
 import pytest
@@ -19,5 +20,8 @@ def test_a_notebook_runs_from_top_to_bottom_and_draws(name, tmp_path, monkeypatc
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
     assert draws(notebook), "run scripts/notebooks"
-    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    client = NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}})
+    with TemporaryDirectory() as sockets:  # Another test could take a port before the kernel does.
+        client.config.KernelManager.update(transport="ipc", ip=f"{sockets}/kernel")
+        client.execute()
     assert draws(notebook)

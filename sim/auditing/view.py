@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from flwr.app import RecordDict
+from scipy.stats import binom
 
 from ...crypto.common import KEY_BYTES, MessageError
 from ...crypto.encoding import Floats, Ring, join, split, tensors
@@ -21,6 +22,8 @@ from ...strategies.transforms import NoisyCodec
 from ..conformance import Exchange, fields
 from ..engine import flower, quiet
 from .replay import Replay, without_safeguards
+
+_FALSE_ALARM = 1e-9  # The chance, at most, that a masked upload is taken for a clear one.
 
 
 class Reading(NamedTuple):
@@ -190,6 +193,16 @@ class View:
                 return asked["body"], sorted(parts, key=len, reverse=True)
         return {}, []
 
+    def _is_clear(self, shares: Floats) -> bool:
+        """From integers as shares of their ring. A mask leaves a quarter of them within an eighth.
+
+        A few masked values can look clear, so chance must be ruled out unless the scheme admits it.
+        """
+        small = np.count_nonzero(np.abs(shares) < 1 / 8)
+        admitted = self._session.scheme.threat_model().accomplices == 0
+        beyond_chance = binom.sf(small - 1, len(shares), 1 / 4) < _FALSE_ALARM
+        return bool(2 * small >= len(shares) and (admitted or beyond_chance))
+
     def _unmasked(self, clients: list[int], round_: int) -> Reading | None:
         """The uploads' sum, if they are a codec's integers with no mask on them."""
         scheme, terms = self._session.scheme, self._session.terms
@@ -201,8 +214,7 @@ class View:
         for client in clients:
             fitting = (data for data in self._upload(client, round_)[1] if len(data) == ring.size)
             vectors = (join(map(ring.centre, ring.unpack(data))) for data in fitting)
-            # A mask spreads the values over the whole ring.
-            clear = [x for x in vectors if np.median(np.abs(x / 2.0**width)) < 1 / 8]
+            clear = [x for x in vectors if self._is_clear(x / 2.0**width)]
             if not clear:
                 return None
             total += clear[0]

@@ -297,9 +297,10 @@ class Supervised(Task):
             ) from None
         with self._seeded(), torch.no_grad():
             self._model.eval()
-            alone, together = self._row_losses(rows[:1])[0], self._row_losses(rows)[0]
+            alone = torch.cat([self._row_losses(row) for row in rows.split(1)])
+            together = self._row_losses(rows)
         slack = max(1e-3, 8 * torch.finfo(next(iter(self._trainable.values())).dtype).eps)
-        if not alone.isclose(together, slack, 1e-5, equal_nan=True):
+        if not alone.allclose(together, slack, 1e-5, equal_nan=True):
             raise DataError("privacy=row needs a model that does not mix the rows of a batch.")
         return [len(part) for part in self._parts]
 

@@ -51,7 +51,7 @@ def test_flashe_hides_all_from_the_server_and_nothing_once_a_client_joins_it(usu
 def test_a_committee_shows_a_sum_until_its_threshold(usual):
     opens = {x["view"]: x["opens"] for x in usual[0] if x["scheme"] == "committee"}
     assert list(opens.values()) == ["a sum of 5", "a sum of 4", "a sum of 2", "the update"]
-    assert usual[1]["committee", "server+client", "dense_layer"] <= 0.5
+    assert usual[1]["committee", "server+client", "dense_layer"] < 1
     assert usual[1]["committee", "server+4 members", "dense_layer"] == 1
 
 

@@ -23,11 +23,11 @@ ROWS = [
 UPDATES = [-0.1 * rows.mean(0).numpy() for rows in ROWS]
 
 
-def recorded(scheme, **settings):
+def recorded(scheme, size=SIZE, **settings):
     task = TorchTask(
-        lambda: torch.nn.Linear(SIZE, 1, bias=False),
-        [(rows, rows[:, 0]) for rows in ROWS],
-        (ROWS[0], ROWS[0][:, 0]),
+        lambda: torch.nn.Linear(size, 1, bias=False),
+        [(rows[:, :size], rows[:, 0]) for rows in ROWS],
+        (ROWS[0][:, :size], ROWS[0][:, 0]),
         loss=lambda outputs, targets: outputs.mean(),
     )
     return record_run(task=task, scheme=scheme, **{"rounds": 1} | settings)
@@ -93,6 +93,14 @@ class Boastful(Quantized):
 def test_a_threat_model_that_promises_too_much_is_caught():
     broken = broken_promises(recorded(Boastful), Boastful().threat_model())
     assert broken == ["server opens an update", "the server opens the sum"]
+
+
+@pytest.mark.parametrize(("name", "opens"), [("flashe", False), ("quantized", True)])
+def test_a_few_masked_values_are_not_taken_for_clear_ones(name, opens):
+    """Most of three masked values are small in one upload of six."""
+    server = recorded(name, size=3, rounds=5).view("server")
+    readings = [server.read_update(n, round_) for n in range(CLIENTS) for round_ in range(1, 6)]
+    assert {bool(reading) for reading in readings} == {opens}
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,7 @@ def wandb_home(tmp_path, monkeypatch):
 
 def wandb_records(folder):
     """A .wandb file is a log of 32 KiB blocks, in which a record may be split into parts."""
+    wandb.teardown()  # Another process writes the file, and this waits for it to end.
     (path,) = folder.glob("wandb/offline-run-*/*.wandb")
     data, at, parts = path.read_bytes(), 7, b""
     while at + 7 <= len(data):

@@ -70,7 +70,7 @@ def test_a_model_too_large_to_build_exits_with_2(capsys, monkeypatch):
 
 def test_a_sweeps_folder_may_be_an_interpolation(tmp_path, capsys):
     small = ["clients=3", "rounds=1", "task.steps=1"]
-    assert main(["run", "-m", "out='s ${clients}/${now:%H}'", "seed=0,1", *small]) == 0
+    assert main(["run", "-m", "out='s ${clients}/${now:%f}'", "seed=0,1", *small]) == 0
     (folder,) = (tmp_path / "s 3").iterdir()
     assert len(load_runs(folder)) == 2
     assert f"Runs: s 3/{folder.name}" in capsys.readouterr().out

@@ -25,6 +25,7 @@ KILLER = """
 import json, os, random, signal, time
 from pathlib import Path
 from blindsum.sim import run
+from blindsum.tasks.training import Supervised
 
 settings = {"clients": 5, "participation": 0.8, "dropout": 0.1, "optimizer": "fedadam",
             "sparsity": 0.5, "device": "cpu", "task.epochs": 1, "task.batch_size": 128}
@@ -32,16 +33,18 @@ run(out="warm", rounds=1, **settings)
 start = time.monotonic()
 run(out="whole", rounds=40, **settings)
 span, chance, reached = time.monotonic() - start, random.Random(0), []
-rows, least = Path("killed/rounds.jsonl"), 0
+rows, train = Path("killed/rounds.jsonl"), Supervised.train
 while len(reached) < 20:
+    # Every other child gets as far as a given round, and the rest may die as they start.
+    # However late the kill comes, none gets as far as the next such round.
+    goal = 3 * ((len(reached) + 1) // 2)
+    least = goal * (len(reached) % 2)
     if not (child := os.fork()):
         try:
+            Supervised.train = lambda *a: time.sleep(3600) if a[3] > goal + 2 else train(*a)
             run(out="killed", rounds=40, resume=True, **settings)
-            time.sleep(3600)
         finally:
             os._exit(1)
-    # Every other child gets as far as a given round, and the rest may die as they start.
-    least = 3 * (len(reached) + 1) // 2 * (len(reached) % 2)
     while least and not (rows.exists() and rows.read_bytes().count(b"\\n") >= least):
         assert os.waitpid(child, os.WNOHANG) == (0, 0), "a resumed run failed"
         time.sleep(0.002)
@@ -61,7 +64,7 @@ def test_a_run_killed_twenty_times_ends_with_the_undisturbed_model(tmp_path, mon
     subprocess.run([sys.executable, "-c", KILLER], cwd=tmp_path, check=True, timeout=600)
     reached = json.loads((tmp_path / "reached.json").read_text())
     assert len(reached) == 20
-    assert len(set(reached)) >= 5
+    assert len(set(reached)) >= 10
     whole, killed = (tmp_path / name for name in ("whole", "killed"))
     assert (killed / "model.safetensors").read_bytes() == (whole / "model.safetensors").read_bytes()
     rows = [
@@ -179,6 +182,7 @@ def memory_by_round(scheme, rounds, every):
 
 
 def test_memory_levels_off_over_the_rounds():
-    _, middle, last = memory_by_round("flashe", 36, 12)
+    _, *levels = memory_by_round("flashe", 30, 6)
     # The strategy keeps about 500 bytes of each round's costs. A kept sum would take 4,000.
-    assert (last - middle) / 12 < 1000
+    # A leak shows in every span, and the growth of one of the interpreter's tables in one.
+    assert np.diff(levels).min() / 6 < 1000

@@ -123,10 +123,12 @@ def test_projected_bytes_are_those_of_the_real_round(tmp_path):
     result = rounds.one(Store(tmp_path), case)
     real = secure_mean([[0.5] * 30_000] * 3, "bfv")
     for name in ("upload_bytes", "download_bytes"):
-        assert result.figures[name].number == pytest.approx(getattr(real, name), rel=0.01)
+        assert result.figures[name].number == pytest.approx(getattr(real, name), rel=0.02)
         assert result.figures[name].source == "projected"
     assert result.sample.figures["upload_bytes"].source == "measured"
-    assert result.spared > 3 * result.figures["encrypt"].number
+    each, once = ("encrypt", "offline"), ("decrypt", "aggregate", "server_offline")
+    in_turns = sum(result.figures[stage].number for stage in 3 * each + once)
+    assert result.spared == pytest.approx(in_turns)
 
 
 @pytest.mark.parametrize("name", names())

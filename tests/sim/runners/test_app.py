@@ -26,7 +26,8 @@ def _elsewhere(tmp_path, monkeypatch):
 
 
 def edited(app, old, new, file="tiny.py"):
-    path = Path(shutil.copytree(app, "app"), file)
+    caches = shutil.ignore_patterns("__pycache__")  # Another worker may be writing there.
+    path = Path(shutil.copytree(app, "app", ignore=caches), file)
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
     return "app"

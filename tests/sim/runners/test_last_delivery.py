@@ -42,7 +42,7 @@ def test_a_single_sum_downloads_as_much_in_a_run_as_in_a_mean(tmp_path):
 
 
 def test_a_projected_run_counts_the_sums_that_clients_catch_up_on(tmp_path, monkeypatch):
-    monkeypatch.setattr("blindsum.sim.runners.training._SAMPLE_SECONDS", 0.01)
+    monkeypatch.setattr("blindsum.sim.runners.training._SAMPLE_SECONDS", 0)
     real, projected = (
         run(scheme="bfv", rounds=3, execution=how, out=tmp_path / how, **FEW)
         for how in ("real", "projected")

@@ -205,11 +205,17 @@ class Centred(nn.Linear):
         return super().forward(inputs - inputs.mean(0))
 
 
+class Running(nn.Linear):
+    def forward(self, inputs):
+        return super().forward(inputs.cumsum(0))
+
+
 @pytest.mark.parametrize(
     ("model", "settings", "message"),
     [
         (nn.Sequential(nn.BatchNorm1d(4, affine=False), nn.Linear(4, 2)), {}, "BatchNorm mixes"),
-        (Centred(4, 2), {}, "does not mix the rows"),
+        (lambda: Centred(4, 2), {}, "does not mix the rows"),
+        (lambda: Running(4, 2), {}, "does not mix the rows"),
         (nn.Linear(4, 2), {"task.momentum": 0.9}, "Set task.momentum=0"),
         (nn.Linear(4, 2), {"privacy.honest": 11}, "a round has 10 clients"),
     ],

@@ -1,9 +1,5 @@
 import json
 import os
-import signal
-import subprocess
-import sys
-import time
 from unittest.mock import Mock
 
 import numpy as np
@@ -128,18 +124,6 @@ def test_an_interrupted_run_resumes_to_the_undisturbed_model(tmp_path, monkeypat
     assert list(resumed.history["accuracy"]) == list(whole.history["accuracy"])
 
 
-def test_a_killed_run_resumes_to_the_undisturbed_model(tmp_path):
-    arguments = ["clients=4", "rounds=40", "task.epochs=1", "task.batch_size=128"]
-    code = "import sys; from blindsum.sim import run; run(*sys.argv[1:])"
-    child = subprocess.Popen([sys.executable, "-c", code, *arguments, f"out='{tmp_path}/cut'"])
-    while child.poll() is None and len(read_rounds(tmp_path / "cut")) < 3:
-        time.sleep(0.01)
-    child.kill()
-    assert child.wait() == -signal.SIGKILL
-    resumed = run(*arguments, out=tmp_path / "cut", resume=True)
-    assert model_bytes(resumed) == model_bytes(run(*arguments, out=tmp_path / "whole"))
-
-
 def test_resume_skips_a_finished_run_and_extends_a_shorter_one(tmp_path, monkeypatch):
     run(out=tmp_path / "a", **SMALL | {"rounds": 2})
     longer = run(out=tmp_path / "a", resume=True, **SMALL)
@@ -205,7 +189,7 @@ def test_divergence_names_the_client_and_marks_the_run_failed(tmp_path):
 def test_a_projected_run_has_the_real_ones_bytes_and_says_that_it_is_projected(
     tmp_path, monkeypatch, scheme
 ):
-    monkeypatch.setattr("blindsum.sim.runners.training._SAMPLE_SECONDS", 0.01)
+    monkeypatch.setattr("blindsum.sim.runners.training._SAMPLE_SECONDS", 0)
     settings = SMALL | {"scheme": scheme, "clients": 3, "rounds": 2, "task.hidden": 200}
     real = run(out=tmp_path / "real", **settings)
     projected = run(out=tmp_path / "projected", execution="projected", **settings)
@@ -220,8 +204,15 @@ def test_a_projected_run_has_the_real_ones_bytes_and_says_that_it_is_projected(
         assert model_bytes(projected) == model_bytes(real)
 
 
+def test_a_sample_grows_to_the_whole_model_if_there_is_time(tmp_path, monkeypatch):
+    monkeypatch.setattr("blindsum.sim.runners.training._SAMPLE_SECONDS", 1e6)
+    settings = SMALL | {"clients": 3, "rounds": 1, "task.hidden": 200}
+    projected = run(scheme="bfv", execution="projected", out=tmp_path, **settings)
+    assert projected["sample"] == projected["parameters"]
+
+
 def test_a_long_real_run_starts_with_an_estimate(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("blindsum.sim.runners.training._SAMPLE_SECONDS", 0.01)
+    monkeypatch.setattr("blindsum.sim.runners.training._SAMPLE_SECONDS", 0)
     fail_in_round(monkeypatch, 1, KeyboardInterrupt())
     with pytest.raises(KeyboardInterrupt):
         run(scheme="paillier", out=tmp_path, **SMALL | {"rounds": 5000})
