@@ -30,3 +30,9 @@ def same_initial_weights():
     """A model that a test builds must not depend on the process, or on the tests before it."""
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(0)
+
+
+@pytest.fixture
+def no_curves(monkeypatch):
+    """Drawing curve.png takes a quarter of a small run's time."""
+    monkeypatch.setattr("blindsum.sim.reporting.run_charts.png", lambda chart: b"")

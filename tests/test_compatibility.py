@@ -28,6 +28,7 @@ from blindsum.strategies.node import policy
 from blindsum.strategies.protocol.sites import Peers, SiteKey
 from blindsum.strategies.schemes.plain import Plain
 
+pytestmark = pytest.mark.usefixtures("no_curves")
 RELEASED = Path(__file__).parent / "released"
 RUNS, KEYS = RELEASED / "0.1/runs", RELEASED / "0.1/keys"
 _, *_PARTS = re.split(r"(?m)^\[(.*)\]$", (RELEASED / "surface.txt").read_text())

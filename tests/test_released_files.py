@@ -25,6 +25,7 @@ from blindsum.strategies.protocol import Peers, SiteKey
 from blindsum.tasks import predict
 from support import Federation
 
+pytestmark = pytest.mark.usefixtures("no_curves")
 RELEASED = Path(__file__).parent / "released/0.2"
 RUNS, TABLES = RELEASED / "runs", RELEASED / "tables"
 
@@ -39,12 +40,6 @@ DEPLOYED = {
     "shares": ({"name": "falkor", "servers": 2}, {}),
     "private": ("flashe", {"privacy": {"unit": "client", "epsilon": 5}}),
 }
-
-
-@pytest.fixture(autouse=True)
-def no_curves(monkeypatch):
-    for module in ("runners.training", "cross_silo.job"):
-        monkeypatch.setattr(f"blindsum.sim.{module}.curves", lambda runs: b"")
 
 
 def copied(name, tmp_path):

@@ -12,6 +12,7 @@ from blindsum.sim.auditing import scores
 from blindsum.sim.cli.main import main
 from blindsum.tasks import TorchTask
 
+pytestmark = pytest.mark.usefixtures("no_curves")
 IMAGES = torch.rand(700, 1, 8, 8, generator=torch.Generator().manual_seed(0))
 LABELS = torch.arange(700) % 10
 

@@ -20,6 +20,7 @@ from blindsum.sim.records.reader import read_rounds
 from blindsum.strategies.common import log
 from blindsum.strategies.protocol import registry
 
+pytestmark = pytest.mark.usefixtures("no_curves")
 SMALL = ["clients=3", "rounds=2", "task.epochs=1", "task.batch_size=128"]
 TINY = ["clients=3", "rounds=1", "task.steps=1"]
 

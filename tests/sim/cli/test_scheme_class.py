@@ -13,6 +13,7 @@ from blindsum.sim.conformance import suite
 from blindsum.sim.records.reader import Run
 from blindsum.strategies.protocol import registry
 
+pytestmark = pytest.mark.usefixtures("no_curves")
 EXAMPLE = Path(__file__).parents[3] / "examples/pairwise_masks/pairwise.py"
 OWN = "masks.Pairwise"
 SMALL = ["clients=3", "rounds=1", "task.epochs=1", "task.batch_size=256", "device=cpu"]

@@ -14,6 +14,7 @@ from blindsum.sim.config.composition import compose
 from blindsum.sim.config.plan import Plan
 from blindsum.tasks import TorchTask
 
+pytestmark = pytest.mark.usefixtures("no_curves")
 X = np.random.default_rng(0).normal(size=(120, 4))
 Y = (X[:, 0] > 0).astype(np.int32)
 MODULE = """

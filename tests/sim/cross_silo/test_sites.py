@@ -16,19 +16,14 @@ from safetensors.numpy import load_file
 from blindsum.crypto.common import MessageError
 from blindsum.sim import LocalGrid, run
 from blindsum.sim.cli.main import main
-from blindsum.sim.cross_silo import job
 from blindsum.sim.vertical import PREDICTS, SOCKET, PartySite, VerticalSettings, read_side, serving
 from blindsum.strategies import new_site_key
 from blindsum.strategies.cross_silo.table import held_out
 from blindsum.strategies.protocol import Peers, SiteKey
 
+pytestmark = pytest.mark.usefixtures("no_curves")
 SHORT = {"scheme": {"name": "paillier", "key_bits": 512}, "insecure": True}
 LEARNERS = {"vertical_logreg": {"batch_size": 90}, "secureboost": {"bins": 8, "depth": 3}}
-
-
-@pytest.fixture(autouse=True)
-def no_curves(monkeypatch):
-    monkeypatch.setattr(job, "curves", lambda runs: b"")
 
 
 @pytest.fixture(scope="module")

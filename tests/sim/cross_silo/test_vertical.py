@@ -10,17 +10,12 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 
 from blindsum.sim import load_runs, run
-from blindsum.sim.cross_silo import job
 from blindsum.sim.records.reader import read_rounds
 from blindsum.strategies.cross_silo.table import held_out
 
+pytestmark = pytest.mark.usefixtures("no_curves")
 SHORT = {"scheme": {"name": "paillier", "key_bits": 512}, "insecure": True}
 PLAIN = {"scheme": "plain"}
-
-
-@pytest.fixture(autouse=True)
-def no_curves(monkeypatch):
-    monkeypatch.setattr(job, "curves", lambda runs: b"")
 
 
 @pytest.fixture(scope="module")

@@ -16,6 +16,7 @@ from blindsum.strategies.common.wire import unwrap, wrap
 from blindsum.tasks.interface.task import Trained
 from blindsum.tasks.training.supervised import Supervised
 
+pytestmark = pytest.mark.usefixtures("no_curves")
 SMALL = {"clients": 5, "rounds": 2, "task.steps": 2}
 
 

@@ -16,6 +16,7 @@ from blindsum.sim.reporting.groups import settings_of
 from blindsum.tasks import TorchTask
 from blindsum.tasks.training.supervised import Supervised
 
+pytestmark = pytest.mark.usefixtures("no_curves")
 SMALL = {"clients": 3, "task.steps": 2}
 RELEASED = Path(__file__).parents[2] / "released/0.1/runs"
 AS_RELEASED = {"clients": 3, "rounds": 3, "device": "cpu", "task.hidden": 3, "task.steps": 4}

@@ -6,6 +6,7 @@ from safetensors.numpy import load_file
 from blindsum.sim import run
 from blindsum.tasks import TorchTask
 
+pytestmark = pytest.mark.usefixtures("no_curves")
 INPUTS = torch.rand(240, 1, 6, 6, generator=torch.Generator().manual_seed(0))
 LABELS = INPUTS[:, 0, 0, :3].argmax(1)
 

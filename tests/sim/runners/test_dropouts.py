@@ -14,6 +14,7 @@ from blindsum.strategies.protocol import Model, registry
 from blindsum.strategies.scheme import ConfigError, Layout, PublicParameters
 from blindsum.tasks.interface import Trained
 
+pytestmark = pytest.mark.usefixtures("no_curves")
 SMALL = {"clients": 6, "device": "cpu", "task.epochs": 1, "task.batch_size": 256}
 
 

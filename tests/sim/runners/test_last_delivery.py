@@ -11,6 +11,7 @@ from blindsum.sim.records.reader import read_rounds
 from blindsum.strategies.protocol import Model
 from blindsum.tasks.training import Supervised
 
+pytestmark = pytest.mark.usefixtures("no_curves")
 FEW = {"clients": 30, "participation": 0.1, "task.steps": 1}
 
 

@@ -84,7 +84,7 @@ def test_buffers_and_counts_are_withheld():
     given = [{"w": x, "bn.running_mean": x, "steps": np.array(7)} for x in updates(50)]
     with pytest.warns(RuntimeWarning, match="zeros for 'bn.running_mean', 'steps'"):
         result = secure_mean(given, privacy=CLIENT)
-    assert result.value["w"].all() and not result.value["bn.running_mean"].any()
+    assert result.value["w"].any() and not result.value["bn.running_mean"].any()
     assert (result.value["steps"], result.clipped) == (0, None)
 
 

@@ -22,6 +22,7 @@ from blindsum.tasks import predict
 from blindsum.tasks.interface import Federation
 from study_tables import patients, uneven, write
 
+pytestmark = pytest.mark.usefixtures("no_curves")
 slow = pytest.mark.skipif(not os.environ.get("BLINDSUM_SLOW"), reason="set BLINDSUM_SLOW=1")
 
 
@@ -32,12 +33,6 @@ def study(folder, **task):
 @pytest.fixture
 def sites(tmp_path):
     return write(tmp_path / "sites", uneven(patients()))
-
-
-@pytest.fixture(autouse=True)
-def no_chart(monkeypatch):
-    for runner in ("study", "training", "comparison"):
-        monkeypatch.setattr(f"blindsum.sim.runners.{runner}.curves", lambda runs: b"")
 
 
 @pytest.mark.parametrize(

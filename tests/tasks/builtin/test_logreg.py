@@ -7,6 +7,7 @@ from blindsum.sim import run
 from blindsum.tasks.builtin.logreg import build
 from blindsum.tasks.interface.task import Federation
 
+pytestmark = pytest.mark.usefixtures("no_curves")
 TASK = {"rows": 9001, "features": 12, "penalty": 20.0}
 
 

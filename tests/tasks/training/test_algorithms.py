@@ -12,6 +12,7 @@ from blindsum.sim.config.plan import Plan
 from blindsum.sim.records.reader import read_rounds
 from blindsum.tasks import TorchTask
 
+pytestmark = pytest.mark.usefixtures("no_curves")
 RNG = np.random.default_rng(0)
 SITES = [(RNG.normal(n, 1, (10 + 5 * n, 3)) / 3, RNG.normal(n, 1, 10 + 5 * n)) for n in range(4)]
 LR, STEPS = 0.1, 3
