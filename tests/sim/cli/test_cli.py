@@ -109,7 +109,6 @@ def test_compare_prints_a_row_and_makes_a_folder_for_each_scheme(tmp_path, capsy
         (["run", "scheme=flash"], "Did you mean 'flashe'"),
         (["run", "round=3"], "Did you mean 'rounds'"),
         (["run", "scheme.bit=3"], "Did you mean 'bits'"),
-        (["run", "-m", "scheme=flashe,ckks", "scheme.masking=single"], "scheme=ckks setting"),
         (["run", "clients=0"], "clients must be"),
         (["run", "scheme.clip=nan"], "scheme.clip must be"),
         (["run", "scheme=plain,flashe"], "blindsum run -m"),
@@ -141,6 +140,16 @@ def test_a_mistake_exits_with_2_and_leaves_nothing_behind(tmp_path, capsys, argu
     assert message in error
     assert len(error.splitlines()) <= 3
     assert not list(tmp_path.iterdir())
+
+
+def test_a_sweep_names_the_option_that_lacks_a_setting(capsys):
+    assert main(["run", "-m", "scheme=flashe,ckks", "scheme.masking=single"]) == 2
+    assert "Unknown scheme=ckks setting 'masking'" in capsys.readouterr().err
+
+
+def test_a_sweep_in_which_no_job_can_start_says_so(capsys):
+    assert main(["run", "-m", "clients=0,-1"]) == 2
+    assert "Some jobs failed" in capsys.readouterr().err
 
 
 def test_list_shows_every_scheme(capsys):
