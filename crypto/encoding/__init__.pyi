@@ -10,7 +10,6 @@ from .fixed_point import (
     objects,
 )
 from .packing import PIECE, Pieces, Ring, RingSum, join, readable, split
-from .pages import empty_vector
 from .sparse import Picks, Places, ScatteredRingSum, ScatteredSum
 
 __all__ = [
@@ -28,7 +27,6 @@ __all__ = [
     "ScatteredRingSum",
     "ScatteredSum",
     "decode",
-    "empty_vector",
     "encode",
     "encode_factors",
     "encode_reciprocals",

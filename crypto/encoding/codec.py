@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from ..common import kernel
 from .packing import PIECE, Pieces, readable
-from .pages import empty_vector
 
 Floats = NDArray[np.floating[Any]]
 # Steps are this much too long, so that no floating-point error can push a value past its level.
@@ -132,7 +131,7 @@ class QuantizationGrid:
 
     def decode(self, sums: Pieces, weight: float, dtype: np.dtype[Any]) -> Floats:
         """The mean, given the sums of weighted values and the sum of the weights."""
-        mean = empty_vector(sum(self.sizes), dtype)
+        mean = np.empty(sum(self.sizes), dtype)
         for index, (runs, piece) in enumerate(zip(self.runs(), sums, strict=True)):
             out = mean[index * PIECE : (index + 1) * PIECE]
             if len(piece) != len(out):

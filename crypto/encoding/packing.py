@@ -4,6 +4,9 @@ A piece is laid out as a matrix with one row for each bit of a machine word. Eac
 on its own, with the same shifts as its neighbours, which lets the processor do many at once.
 """
 
+import ctypes
+import io
+import mmap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +16,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..common import ConfigError, MessageError, kernel
-from .pages import zero_bytes
 
 # Values in a piece. This is part of the format of packed bytes.
 PIECE = 1 << 15
@@ -109,6 +111,19 @@ def _extend_sign(values: NDArray[Any], spare: int) -> None:
         values[i] = np.right_shift(np.left_shift(values[i], spare), spare)
 
 
+def _zeros(size: int) -> io.BytesIO:
+    """Bytes to write in. Once nothing else refers to its buffer, it hands them over uncopied."""
+    zeros = io.BytesIO(bytes(size))
+    # As NumPy does for its arrays. Page faults would otherwise take longer than the cipher.
+    if size >= 1 << 22 and (advice := getattr(mmap, "MADV_HUGEPAGE", None)):
+        start = np.frombuffer(zeros.getbuffer(), np.uint8).ctypes.data
+        skip = -start % mmap.PAGESIZE
+        ctypes.CDLL(None).madvise(
+            ctypes.c_void_p(start + skip), ctypes.c_size_t(size - skip), advice
+        )
+    return zeros
+
+
 @dataclass(frozen=True)
 class Ring:
     """Vectors of `count` integers modulo 2**width."""
@@ -152,7 +167,7 @@ class Ring:
 
     def pack(self, pieces: Pieces) -> bytes:
         """Pieces of words as bytes, at `width` bits a value."""
-        payload = zero_bytes(self.size)
+        payload = _zeros(self.size)
         self._fill(np.frombuffer(payload.getbuffer(), self.word), pieces)
         return payload.getvalue()
 
@@ -187,7 +202,7 @@ class RingSum:
     """Adds packed vectors. It cannot tell whether they are masked."""
 
     def __init__(self, ring: Ring) -> None:
-        self._ring, self._total = ring, zero_bytes(ring.size)
+        self._ring, self._total = ring, _zeros(ring.size)
         column, highest = Ring(ring.width, ring.word.itemsize * 8), 1 << ring.width - 1
         tops = column.pack([np.full(column.count, highest, ring.word)])
         self._tops = np.frombuffer(tops, ring.word).copy()

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from ..aes import Stream, openssl
 from ..common import ConfigError
-from ..encoding import PIECE, Picks, Pieces, Places, Ring, empty_vector, split
+from ..encoding import PIECE, Picks, Pieces, Places, Ring, split
 
 KEY_BYTES = 32
 NONCE_BYTES = 8
@@ -67,18 +67,13 @@ class Census(NamedTuple):
         return self.masks(True, survival) <= self.masks(False, survival)
 
 
-def _cleared(piece: NDArray[Any]) -> NDArray[Any]:
-    piece.fill(0)
-    return piece
-
-
 class Pad:
     """One client's masks, made ahead. It gives them out once, and cannot be copied or saved."""
 
     def __init__(self, masks: "Masks", slot: int, ring: Ring) -> None:
         self._masks, self._slot = masks, slot
-        words = empty_vector(ring.count, ring.word)
-        for _ in masks.apply(map(_cleared, split(words)), terms([slot], masks.double), 1):
+        words = np.zeros(ring.count, ring.word)
+        for _ in masks.apply(split(words), terms([slot], masks.double), 1):
             pass
         self._words: NDArray[Any] | None = words
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...crypto.common import InputError
-from ...crypto.encoding import Floats, empty_vector, magnitudes, tensors
+from ...crypto.encoding import Floats, magnitudes, tensors
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 # Integer tensors up to this size, such as BatchNorm's counter, are averaged exactly.
@@ -122,7 +122,7 @@ class Layout:
         for tensor in self.tensors:
             if not tensor.floating:
                 _check_integers(new[tensor.name], tensor)
-        values, largest = empty_vector(self.count, self.dtype), np.empty(len(self.flat))
+        values, largest = np.empty(self.count, self.dtype), np.empty(len(self.flat))
         with np.errstate(over="ignore", invalid="ignore"):
             for at, out in enumerate(tensors(values, self.sizes)):
                 name = self.flat[at].name
