@@ -10,7 +10,7 @@ from .columns import Columns
 from .encoding import ColumnEncoding
 from .new_rows import doubts
 from .read import refuse
-from .sites import SiteFile, identifying, oversized, undecided, unlike
+from .sites import SiteFile, undecided, unencodable, unlike
 from .spellings import alike
 
 _log = logging.getLogger("blindsum")
@@ -22,11 +22,7 @@ def _unusable(rows: Any, columns: Columns) -> Iterator[str]:
         return
     for name in undecided(rows):
         yield f"column {name!r} is empty. Give it typical values."
-    for name, column in rows.items():
-        if column.dtype == object:
-            yield from identifying(name, column.nunique(), len(rows), columns, 1)
-        else:
-            yield from oversized(name, column)
+    yield from unencodable(rows, columns, 1)
 
 
 def public_encoding(path: Path, columns: Columns, files: Sequence[SiteFile]) -> ColumnEncoding:

@@ -207,9 +207,14 @@ def _unusable(rows: Any, columns: Columns) -> Iterable[str]:
     features = rows.drop(columns=[*columns.keys.values()], errors="ignore")
     if not len(features.columns):
         yield "No column is left to learn from. Shorten task.ignore."
-    for name, column in features.items():
+    yield from unencodable(features, columns, 0.5)
+
+
+def unencodable(frame: Any, columns: Columns, share: float) -> Iterable[str]:
+    """The columns that are `identifying` at this share, or `oversized`."""
+    for name, column in frame.items():
         values = column.dropna()
         if column.dtype == object and all(isinstance(value, str) for value in values.unique()):
-            yield from identifying(name, values.nunique(), len(values), columns, 0.5)
+            yield from identifying(name, values.nunique(), len(values), columns, share)
         elif column.dtype.kind == "f":
             yield from oversized(name, values)
